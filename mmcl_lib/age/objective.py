@@ -1,6 +1,6 @@
 """Supervised training: a distribution over years, from labels and perhaps from a teacher."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
@@ -17,6 +17,7 @@ class Supervision:
     dropout: float = 0.1  # of the features, before the softmax
     teaching: float = 0.7  # with a teacher: its share of the target
     blend: float = 0.5  # with a teacher: the share of views blended with another face, which it alone labels
+    steadiness: float = field(default=0.0, repr=False)  # the weight of `disagreement`; it doubles the views
 
 
 def soft_label(ages: Tensor) -> Tensor:
@@ -32,6 +33,15 @@ def age_loss(logits: Tensor, target: Tensor) -> dict[str, Tensor]:
     return {"loss": F.cross_entropy(logits, target) + 0.1 * error, "error": error}
 
 
+def disagreement(logits: Tensor, target: Tensor) -> Tensor:
+    """How many years apart the answers lie for a batch's two halves, which show the same faces.
+
+    It is the earth mover's distance, less whatever a teacher sees differently in the two views.
+    """
+    first, second = (logits.softmax(dim=1) - target).cumsum(dim=1).chunk(2)
+    return (first - second).abs().sum(dim=1).mean()
+
+
 class AgeObjective(Objective):
     """Trains `network` in place. A teacher labels each view as it is framed, before it is spoilt."""
 
@@ -42,17 +52,25 @@ class AgeObjective(Objective):
             teacher.requires_grad_(False)
 
     def extra_repr(self) -> str:
-        return f"{self.settings}, {self.network.encoder.architecture}"
+        steady = f", steadiness={weight}" if (weight := self.settings.steadiness) else ""
+        return f"{self.settings}, {self.network.encoder.architecture}{steady}"
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
         size, how = self.network.encoder.architecture.image_size, self.settings.augmentation
+        if self.settings.steadiness:
+            crops, labels = torch.cat([crops, crops]), torch.cat([labels, labels])
         views, target = move(crops, size, how, generator), soft_label(labels)
         if self.teacher:
             views, target = self._taught(self.teacher.eval(), views, target, generator)
         features = self.network.features(spoil(views, how, generator))
         features = F.dropout(features, self.settings.dropout, self.training)
         with torch.autocast(crops.device.type, enabled=False):
-            return age_loss(self.network.years(features.float()), target)
+            logits = self.network.years(features.float())
+            scalars = age_loss(logits, target)
+            if self.settings.steadiness:
+                scalars["disagreement"] = disagreement(logits, target)
+                scalars["loss"] = scalars["loss"] + self.settings.steadiness * scalars["disagreement"]
+        return scalars
 
     @torch.no_grad()
     def _taught(

@@ -3,10 +3,11 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
+from scipy.stats import wasserstein_distance
 
 from mmcl_lib import AgeEstimator
 from mmcl_lib.age.finetuning import split_faces
-from mmcl_lib.age.objective import AgeObjective, Supervision
+from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement, soft_label
 from mmcl_lib.datasets import aligned_faces
 from mmcl_lib.training.augmentation import Augmentation
 
@@ -39,3 +40,25 @@ def test_a_pupil_that_is_its_own_teacher_has_nothing_to_learn_whatever_the_label
         ).eval()
         errors.append(objective(crops, torch.full((8,), 120.0), torch.Generator().manual_seed(0))["error"])
     assert errors[0] < 1e-3 and errors[1] > 10
+
+
+def test_disagreement_is_the_earth_movers_distance_between_a_faces_two_answers():
+    logits, years = 3 * torch.randn(6, 121, generator=torch.Generator().manual_seed(0)), np.arange(121)
+    chances = logits.softmax(dim=1).numpy()
+    expected = np.mean([wasserstein_distance(years, years, chances[i], chances[i + 3]) for i in range(3)])
+    target = soft_label(torch.tensor([4.0, 30, 70] * 2))
+    assert disagreement(logits, target).item() == pytest.approx(expected, rel=1e-4)
+
+
+def test_steadiness_costs_only_where_two_views_of_a_face_differ(tiny, drawn):
+    crops = torch.from_numpy(aligned_faces(drawn[0], tiny.crop_size)[:8])
+    ages = torch.tensor(drawn[0].age[:8].to_numpy(np.float32))
+
+    def scalars(views, steadiness):
+        objective = AgeObjective(tiny.network, Supervision(views, steadiness=steadiness)).eval()
+        return objective(crops, ages, torch.Generator().manual_seed(0))
+
+    assert scalars(Augmentation(shift=0, mirror=False), 1)["disagreement"] < 1e-3
+    light, heavy = scalars(Augmentation(), 1), scalars(Augmentation(), 3)
+    assert light["disagreement"] > 0.01
+    assert (heavy["loss"] - light["loss"]).item() == pytest.approx(2 * light["disagreement"].item(), abs=1e-4)
