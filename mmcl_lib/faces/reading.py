@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from functools import lru_cache
 from pathlib import Path
 
+import cv2
 import numpy as np
 from PIL import Image, ImageCms, UnidentifiedImageError
 from pillow_heif import register_heif_opener
@@ -140,7 +141,9 @@ def _to_array(image: Image.Image) -> np.ndarray:
     """In strips, because Pillow holds two more copies of whatever it hands over."""
     pixels = np.empty((image.height, image.width, 3), np.uint8)
     for top in range(0, image.height, 128):
-        pixels[top : top + 128] = np.asarray(image.crop((0, top, image.width, min(top + 128, image.height))))
+        strip = image.crop((0, top, image.width, min(top + 128, image.height)))
+        padded = np.frombuffer(strip.tobytes("raw", "RGBX"), np.uint8)  # Pillow's own layout is the quickest
+        cv2.cvtColor(padded.reshape(strip.height, -1, 4), cv2.COLOR_RGBA2RGB, pixels[top : top + 128])
     return pixels
 
 

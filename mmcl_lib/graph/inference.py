@@ -5,6 +5,7 @@ from itertools import pairwise
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
@@ -30,6 +31,8 @@ def for_inference(encoder: GraphEncoder) -> GraphEncoder:
                 continue
             setattr(module, name, folded)
             setattr(module, norm_name, nn.Identity())
+        if repr(getattr(module, "maxpool", None)) == repr(nn.MaxPool2d(3, 2, 1)):
+            module.maxpool = HalvingPool()
     return encoder.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
 
@@ -62,6 +65,23 @@ class Packed(nn.Module):
         if self.packed[0] != identity:
             self.packed = (identity, pack(weight, *geometry, size))
         return run(inputs, self.packed[1], layer.bias, *geometry, "none", [], "")
+
+
+class HalvingPool(nn.Module):
+    """ResNet's 3 × 3 maximum at stride 2. On a CPU, torch's own spends most of its time noting who won."""
+
+    def forward(self, planes: Tensor) -> Tensor:
+        if (
+            not kernels.eager_cpu(planes)
+            or planes.requires_grad
+            or any(side % 2 for side in planes.shape[2:])
+        ):
+            return F.max_pool2d(planes, 3, 2, 1)
+        for _ in ("rows", "columns"):
+            pairs = torch.maximum(planes[:, :, ::2], planes[:, :, 1::2])
+            pairs[:, :, 1:].clamp_(min=planes[:, :, 1:-1:2])
+            planes = pairs.mT
+        return planes
 
 
 def _suits_onednn(inputs: Tensor) -> bool:

@@ -5,7 +5,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-TAG_BITS = 2**29 - 1  # these bits of a float64 are zero when it came from a float32
+SPARE_BITS = 2**29 - 1  # these bits of a float64 are zero when it came from a float32, so can hold a position
+INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 
 
 def eager_cpu(values: Tensor) -> bool:
@@ -34,9 +35,9 @@ def ranking(scores: Tensor, count: int, step: int) -> Tensor:
     """The positions of every `step`-th of the `count` highest scores in each row, highest first."""
     if not eager_cpu(scores):
         return scores.topk(count).indices[..., ::step]
-    keys = _tagged(-scores, torch.arange(scores.shape[-1]))
-    keys.numpy().sort()  # vectorised: ten times as fast as topk
-    return _tags(keys[..., :count:step], scores.shape[-1])
+    keys = (-scores).double().view(torch.int64).bitwise_or_(torch.arange(scores.shape[-1]))
+    keys.view(torch.float64).numpy().sort()  # vectorised: ten times as fast as topk
+    return (keys[..., :count:step] & SPARE_BITS).clamp_(max=scores.shape[-1] - 1)  # a NaN loses its position
 
 
 def neighbour_max(nodes: Tensor, neighbours: Tensor) -> Tensor:
@@ -46,29 +47,27 @@ def neighbour_max(nodes: Tensor, neighbours: Tensor) -> Tensor:
     table, rows = nodes.flatten(0, 1), (neighbours + first[:, None, None]).flatten(0, 1)
     if nodes.is_cuda:
         table = table.float() if table.requires_grad and table.itemsize == 2 else table  # no bf16 backward
-        largest = F.embedding_bag(rows, table, mode="max").to(nodes.dtype)
-    elif not eager_cpu(nodes):
-        largest = table[rows].amax(dim=1)
-    elif nodes.requires_grad:  # find the winners first, so that the backward pass is one scatter
-        keys = _tagged(table.detach(), torch.arange(len(table))[:, None])
-        largest = table.gather(0, _tags(_running_max(keys, rows), len(table)))
-    else:
-        largest = _running_max(table, rows)
-    return largest.view_as(nodes)
+        return F.embedding_bag(rows, table, mode="max").to(nodes.dtype).view_as(nodes)
+    if not eager_cpu(nodes):
+        return table[rows].amax(dim=1).view_as(nodes)
+    keys = _in_order(nodes.detach().view(INTEGERS[nodes.itemsize]))
+    if not nodes.requires_grad:
+        return _in_order(_running_max(keys, rows)).view(nodes.dtype)
+    # Each key carries its node's number below its value, so that the backward pass is one scatter.
+    bits = 16 if nodes.itemsize == 2 and count <= 2**16 else 32
+    numbers = torch.arange(count, dtype=INTEGERS[bits // 4])[:, None]
+    keys = keys.to(numbers.dtype).bitwise_left_shift_(bits).bitwise_or_(numbers)
+    return nodes.gather(1, _running_max(keys, rows).bitwise_and_(2**bits - 1).long())
 
 
-def _running_max(table: Tensor, rows: Tensor) -> Tensor:
-    first, *others = rows.T.contiguous()
+def _in_order(bits: Tensor) -> Tensor:
+    """Floats' bits as integers that sort as the floats do, and back again. Integers compare faster."""
+    return (bits >> (8 * bits.itemsize - 1)).bitwise_and_(torch.iinfo(bits.dtype).max).bitwise_xor_(bits)
+
+
+def _running_max(keys: Tensor, rows: Tensor) -> Tensor:
+    table, (first, *others) = keys.flatten(0, 1), rows.T.contiguous()
     largest, scratch = table.index_select(0, first), torch.empty_like(table)
     for other in others:
         torch.maximum(largest, torch.index_select(table, 0, other, out=scratch), out=largest)
-    return largest
-
-
-def _tagged(values: Tensor, tags: Tensor) -> Tensor:
-    """`values` as float64 with `tags` in the spare low bits: still in order, and each knows its origin."""
-    return values.double().view(torch.int64).bitwise_or_(tags).view(torch.float64)
-
-
-def _tags(keys: Tensor, count: int) -> Tensor:
-    return (keys.view(torch.int64) & TAG_BITS).clamp_(max=count - 1)  # a NaN does not keep its tag
+    return largest.view_as(keys)

@@ -7,7 +7,8 @@ from torch import Tensor
 
 def scaled_cosine_error(predicted: Tensor, original: Tensor, masked: Tensor, gamma: float) -> Tensor:
     """Mean of (1 - cosine)^gamma over the masked nodes (Eq. 12); zero when none is masked."""
-    error = (1 - F.cosine_similarity(predicted, original, dim=-1)).clamp(min=0) ** gamma  # (batch, nodes)
+    lengths = (predicted.norm(dim=-1) * original.norm(dim=-1)).clamp(min=1e-8)  # (batch, nodes)
+    error = (1 - torch.linalg.vecdot(predicted, original) / lengths).clamp(min=0) ** gamma
     return (error * masked).sum() / masked.sum().clamp(min=1)
 
 

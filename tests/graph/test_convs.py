@@ -58,9 +58,12 @@ def test_max_relative_has_the_outputs_and_gradients_of_message_passing(seed, bat
 
 
 @pytest.mark.parametrize("learning", [False, True])
-def test_the_maximum_is_exact_in_bfloat16(learning):
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])
+def test_the_maximum_is_exact_for_either_sign_at_any_precision(learning, dtype):
     torch.manual_seed(0)
-    nodes, (neighbours, _) = torch.randn(3, 20, 40).bfloat16(), random_graph(3, 20, 5)
+    nodes = (torch.randn(3, 20, 40) + torch.linspace(-4, 4, 40)).to(dtype)
+    nodes[0, :2, :2] = torch.tensor([[torch.inf, -torch.inf], [0.0, -0.0]])
+    neighbours, _ = random_graph(3, 20, 5)
     expected = torch.stack([image[lists].amax(1) for image, lists in zip(nodes, neighbours, strict=True)])
     assert torch.equal(kernels.neighbour_max(nodes.requires_grad_(learning), neighbours), expected)
 

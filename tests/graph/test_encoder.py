@@ -20,6 +20,7 @@ from mmcl_lib.graph import (
     random_mask,
     to_data,
 )
+from mmcl_lib.graph.inference import HalvingPool
 
 SMALL = ["mmcl_vig_tiny", "mmcl_resnet18"]
 
@@ -149,6 +150,12 @@ def test_the_inference_copy_gives_the_same_features(name, conv):
     half = fast.to(torch.bfloat16)(images)
     assert half.dtype == torch.bfloat16 and (half - expected).norm() < 0.1 * expected.norm()
     assert all(weight.requires_grad for weight in encoder.parameters())
+
+
+@pytest.mark.parametrize("sides", [(2, 2), (8, 6), (7, 6)])
+def test_the_inference_copy_pools_as_torch_does(sides):
+    planes = torch.randn(2, 5, *sides, generator=torch.Generator().manual_seed(0))
+    assert torch.equal(HalvingPool()(planes), nn.MaxPool2d(3, 2, 1)(planes))
 
 
 def test_the_inference_copy_has_no_batch_norm_and_can_be_shared():
