@@ -1,9 +1,8 @@
 """Time and memory of GENet on 10,194 PIE faces, beside the same stack in dense NumPy.
 
-Run it on one thread: OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/genet.py
+Run it on an idle machine, on one thread: OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 python benchmarks/genet.py
 """
 
-import time
 import tracemalloc
 from collections.abc import Callable
 from typing import Any
@@ -12,6 +11,7 @@ import numpy as np
 from scipy import linalg
 from sklearn.svm import LinearSVC
 
+from benchmarks.timing import take_turns, timer
 from mmcl_lib import GENet
 from mmcl_lib.datasets.identities import load_identities
 from mmcl_lib.experiments.genet import random_split
@@ -85,14 +85,10 @@ def main() -> None:
         "PCA+MFA+PCA+MFA": stack,
         "automatic": lambda: GENet(image_shape=pie.image_shape),
     }
-    seconds = dict.fromkeys(models, np.inf)
-    for _ in range(ROUNDS):
-        for name, make in models.items():
-            started = time.process_time()
-            make().fit(X, y)
-            seconds[name] = min(seconds[name], time.process_time() - started)
+    times = take_turns([timer(make().fit, X, y) for make in models.values()], ROUNDS)
+    seconds = dict(zip(models, times.min(axis=1), strict=True))
 
-    print(f"{len(X):,} faces; best CPU time of {ROUNDS}; peak of NumPy's memory beyond the data")
+    print(f"{len(X):,} faces; best time of {ROUNDS}; peak of NumPy's memory beyond the data")
     predicted = {}
     for name, make in models.items():
         tracemalloc.start()

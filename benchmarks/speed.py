@@ -1,33 +1,27 @@
-"""What notebook 10 times: each feature beside its baseline, and again at ten times the size."""
+"""What notebook 10 times: each feature beside its baseline."""
 
 import os
 import sys
 import tempfile
-import threading
-import time
-from collections.abc import Callable, Iterator
-from concurrent.futures import ProcessPoolExecutor
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from multiprocessing import get_context
 from pathlib import Path
 from statistics import median
 from typing import Any
 from unittest.mock import patch
 
-import numpy as np
-import psutil
 import torch
 from sklearn.neural_network import MLPRegressor
 
 from benchmarks import elm, genet, photos, training, vig
-from mmcl_lib import AgeEstimator, MLIELMRegressor, load_dataset
+from benchmarks.timing import Timer, take_turns, timer
+from mmcl_lib import MLIELMRegressor, load_dataset
 from mmcl_lib.datasets import aligned_faces, write_stand_in
 from mmcl_lib.elm.autoencoder import PAPER_WIDTHS
 from mmcl_lib.faces import centre_crop, find_faces
 
 Row = dict[str, Any]
-Timer = Callable[[], float]  # does the work once, and returns its seconds
 
 
 @dataclass(frozen=True)
@@ -50,21 +44,12 @@ SMOKE = Sizes(1, ("default",), 2, "mmcl_vig_tiny", 2, 200, (20, 40), 340, 8, ("M
 PROFILES = {"smoke": SMOKE} | dict.fromkeys(("cpu", "gpu", "paper"), Sizes())
 
 
-def timer(work: Callable[..., Any], *arguments: Any) -> Timer:
-    def timed() -> float:
-        start = training.clock()
-        work(*arguments)
-        return training.clock() - start
-
-    return timed
-
-
 def race(feature: str, baseline: str, ours: Timer, theirs: Timer, rounds: int, warm: bool = False) -> Row:
     """The two take turns. `ratio` is how many times as fast ours is: the median, from `low` to `high`."""
-    seconds = np.array([(ours(), theirs()) for _ in range(warm + rounds)])[warm:]
-    ratios = seconds[:, 1] / seconds[:, 0]
+    our_seconds, their_seconds = take_turns([ours, theirs], rounds, warm)
+    ratios = their_seconds / our_seconds
     row = {"feature": feature, "baseline": baseline, "ratio": median(ratios), "low": min(ratios)}
-    return row | {"high": max(ratios), "seconds": median(seconds[:, 0]), "theirs": median(seconds[:, 1])}
+    return row | {"high": max(ratios), "seconds": median(our_seconds), "theirs": median(their_seconds)}
 
 
 def photo_to_age(sizes: Sizes, folder: str | None) -> Iterator[Row]:
@@ -97,7 +82,7 @@ def encoder(sizes: Sizes) -> Iterator[Row]:
     if sizes.vig_folder:
         baseline, theirs = "the ViG authors' code", vig.their_network(Path(sizes.vig_folder))
         ours = vig.our_network(theirs)
-    images = _images(sizes, sizes.batch)
+    images = random_images(sizes, sizes.batch)
     for kind in ("inference", "training step"):
         for precision in ("fp32", "bf16"):
             trials = (
@@ -153,69 +138,16 @@ def readers(sizes: Sizes) -> Iterator[Row]:
     with tempfile.TemporaryDirectory() as scratch:
         root = write_stand_in("morph2", Path(scratch, "morph2"), sizes.files, 0)
         for name, cache in (("first time", None), ("again", f"{scratch}/cache")):
-            timers = timer(_read_and_align, root, cache), timer(one_by_one)
+            timers = timer(read_and_align, root, cache), timer(one_by_one)
             feature = f"read and align {sizes.files:,} files, {name}"
             yield race(feature, "plain: our detector, photo by photo", *timers, sizes.rounds, warm=True)
 
 
-def growth(sizes: Sizes, folder: str | None) -> Iterator[Row]:
-    """Each size in a new process, whose peak memory is then its own, imports included."""
-    counts = {
-        "photo to age": 5 * sizes.photo_count // 2,
-        "encoder": sizes.batch,
-        "MMCL step": max(2, sizes.batch // 4),
-        "ML-IELM": sizes.elm_rows,
-        "GENet": sizes.genet_faces // 10,
-        "readers": sizes.files,
-    }
-    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as fresh:
-        for feature in sizes.grow:
-            runs = (fresh.submit(_measure, feature, n * counts[feature], sizes, folder) for n in (1, 10))
-            (seconds, memory), (longer, more) = (run.result() for run in runs)
-            row = {"feature": feature, "size": counts[feature], "seconds": seconds, "MB": memory}
-            yield row | {"time at 10x": longer / seconds, "memory at 10x": more / memory}
-
-
-def _measure(feature: str, count: int, sizes: Sizes, folder: str | None) -> tuple[float, float]:
-    peak = 0
-
-    def watch() -> None:
-        nonlocal peak
-        while True:
-            peak = max(peak, psutil.Process().memory_info().rss)
-            time.sleep(0.01)
-
-    with tempfile.TemporaryDirectory() as scratch:
-        work = _work(feature, count, sizes, folder, Path(scratch))
-        if feature in ("encoder", "MMCL step"):
-            work()
-        threading.Thread(target=watch, daemon=True).start()
-        return timer(work)(), peak / 1e6
-
-
-def _work(feature: str, count: int, sizes: Sizes, folder: str | None, scratch: Path) -> Callable[[], Any]:
-    match feature:
-        case "photo to age":
-            return partial(AgeEstimator.load().predict, photos.small_photos(folder, scratch, count))
-        case "encoder":
-            return vig.Trial(
-                training.mmcl(sizes.encoder).online.encoder, _images(sizes, count), False, True
-            ).step
-        case "MMCL step":
-            return training.stepper(training.mmcl(sizes.encoder), count)
-        case "ML-IELM":
-            return partial(MLIELMRegressor(sizes.widths).fit, *elm.made_up_faces(count, 320))
-        case "GENet":
-            return partial(genet.stack().fit, *genet.made_up_people(count))
-        case _:
-            return partial(_read_and_align, write_stand_in("morph2", scratch, count, 0), None)
-
-
-def _images(sizes: Sizes, count: int) -> torch.Tensor:
+def random_images(sizes: Sizes, count: int) -> torch.Tensor:
     side = training.ENCODERS[sizes.encoder].image_size
     return torch.randn(count, 3, side, side, device=training.DEVICE)
 
 
-def _read_and_align(root: Path, cache: str | None) -> None:
+def read_and_align(root: Path, cache: str | None) -> None:
     with tempfile.TemporaryDirectory() as empty, patch.dict(os.environ, MMCL_CACHE=cache or empty):
         aligned_faces(load_dataset("morph2", root), 128)[:]

@@ -15,7 +15,6 @@ from collections.abc import Callable, Iterator
 from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 from typing import Any
 from unittest.mock import patch
@@ -25,6 +24,7 @@ import torch
 import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
+from benchmarks.timing import take_turns, timer
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.model import AgeModel
 from mmcl_lib.age.network import Reader
@@ -115,12 +115,6 @@ def plain(ours: MMCL) -> MMCL:
     return theirs
 
 
-def clock() -> float:
-    if DEVICE.type != "cpu":
-        torch.accelerator.synchronize()
-    return time.perf_counter()
-
-
 def stepper(objective: MMCL, batch: int) -> Callable[[], dict[str, Tensor]]:
     """Views, both networks, the losses, the backward pass, AdamW, the momentum update and the queue."""
     optimizer = Schedule().create_optimizer(objective.to(DEVICE))
@@ -138,24 +132,11 @@ def stepper(objective: MMCL, batch: int) -> Callable[[], dict[str, Tensor]]:
     return step
 
 
-def race(objectives: dict[str, MMCL], options: argparse.Namespace) -> None:
-    """They take turns; the first is the yardstick."""
-    steps = {name: stepper(objective, options.batch) for name, objective in objectives.items()}
-    first = {name: step()["reconstruction"].item() for name, step in steps.items()}
-    seconds: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(options.rounds):
-        for name, step in steps.items():
-            start = clock()
-            step()
-            seconds[name].append(clock() - start)
-    yardstick = median(next(iter(seconds.values())))
-    for name, times in seconds.items():
-        speed, ratio = options.batch / median(times), median(times) / yardstick
-        print(f"  {name:16} {speed:7.2f} images/s  {ratio:.2f}x the time  first Eq. 12 {first[name]:.4f}")
-
-
 def convs(options: argparse.Namespace) -> None:
-    race({conv: mmcl("mmcl_vig_s", conv) for conv in CONVS}, options)
+    timers = [timer(stepper(mmcl("mmcl_vig_s", conv), options.batch)) for conv in CONVS]
+    medians = np.median(take_turns(timers, options.rounds, warm=True), axis=1)
+    for conv, seconds in zip(CONVS, medians, strict=True):
+        print(f"  {conv:16} {options.batch / seconds:7.2f} images/s  {seconds / medians[0]:.2f}x the time")
 
 
 def utkface(split: str, count: int, size: int) -> AlignedFaces:

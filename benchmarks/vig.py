@@ -12,7 +12,6 @@ import importlib
 import io
 import sys
 import tempfile
-import time
 import warnings
 from copy import deepcopy
 from pathlib import Path
@@ -22,6 +21,7 @@ import timm
 import torch
 from torch import Tensor, nn
 
+from benchmarks.timing import take_turns, timer
 from mmcl_lib.graph import load_vig_checkpoint
 
 
@@ -91,8 +91,6 @@ class Trial:
         self.network = deepcopy(network).to(images.device).train(training)
         self.optimiser = torch.optim.AdamW(self.network.parameters(), lr=1e-4)
         self.images, self.bf16 = images, bf16
-        self.seconds: list[float] = []
-        self.peak = 0  # bytes on top of the weights and the optimiser's state
 
     def step(self) -> None:
         autocast = torch.autocast(self.images.device.type, torch.bfloat16, enabled=self.bf16)
@@ -103,30 +101,20 @@ class Trial:
             self.optimiser.step()
             self.optimiser.zero_grad()
 
-    def time(self) -> None:
-        if not self.images.is_cuda:
-            clock = time.process_time if torch.get_num_threads() == 1 else time.perf_counter
-            start = clock()
-            self.step()
-            self.seconds.append(clock() - start)
-            return
-        torch.cuda.synchronize()
+    def gpu_megabytes(self) -> float:
+        """A step's peak, on top of the weights and the optimiser's state."""
         torch.cuda.reset_peak_memory_stats()
-        held, start = torch.cuda.memory_allocated(), time.perf_counter()
-        for _ in range(3):
-            self.step()
-        torch.cuda.synchronize()
-        self.seconds.append((time.perf_counter() - start) / 3)
-        self.peak = torch.cuda.max_memory_allocated() - held
+        held = torch.cuda.memory_allocated()
+        self.step()
+        return (torch.cuda.max_memory_allocated() - held) / 1e6
 
 
 def race(title: str, theirs: Trial, ours: Trial, rounds: int) -> None:
-    for _ in range(1 + rounds):  # the first warms up
-        theirs.time()
-        ours.time()
-    ratios = [slow / fast for slow, fast in zip(theirs.seconds[1:], ours.seconds[1:], strict=True)]
-    rates = "".join(f"{len(trial.images) / median(trial.seconds[1:]):>10.1f}" for trial in (theirs, ours))
-    memory = f"   peak MB {theirs.peak / 1e6:,.0f} against {ours.peak / 1e6:,.0f}" if ours.peak else ""
+    slow, fast = take_turns([timer(theirs.step), timer(ours.step)], rounds, warm=True)
+    rates = "".join(f"{len(ours.images) / median(seconds):>10.1f}" for seconds in (slow, fast))
+    ratios, memory = slow / fast, ""
+    if ours.images.is_cuda:
+        memory = f"   peak MB {theirs.gpu_megabytes():,.0f} against {ours.gpu_megabytes():,.0f}"
     print(f"{title:<22}{rates}   {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){memory}")
 
 
