@@ -43,7 +43,8 @@ def draw_hidden(
     mean, scale = _mean_and_scale(X)
     stacks = []
     for _ in range(draws):
-        inputs = (X[rng.permutation(len(X))[:SAMPLE_ROWS]] - mean) / scale
+        sample = X[rng.permutation(len(X))[:SAMPLE_ROWS]]
+        inputs = ((sample - mean) / scale).astype(np.float32)  # ample, for layers that are kept at 16 bits
         layers = []
         for units in (*hidden_layers, width):
             layer = _layer(inputs, orthogonal(inputs.shape[1], units, rng), rng)
@@ -63,19 +64,20 @@ def orthogonal(inputs: int, units: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def decoder(inputs: np.ndarray, layer: np.ndarray) -> np.ndarray:
-    """An ELM autoencoder's output weights, (units, inputs): the ridge fit from its units to its inputs."""
+    """An ELM autoencoder's output weights, (units, inputs): the ridge fit from its units to its inputs.
 
-    def design(block: np.ndarray) -> np.ndarray:
-        return np.column_stack([np.ones(len(block)), activate(block, layer)])
-
-    moments = Moments.of(design, inputs, inputs, np.arange(len(inputs)))
-    return moments.solve(1 / (AUTOENCODER_PENALTY * len(inputs)), [len(moments.gram)])[1:, 0]
+    It is solved as Hᵀ(HHᵀ + I/λ)⁻¹X, since the sample has fewer rows than a wide layer has units.
+    """
+    units, rows = activate(inputs, layer), len(inputs)
+    units -= units.mean(axis=0)  # which stands for an unpenalised bias
+    dual = Moments((units @ units.T).T, inputs)
+    return units.T @ dual.solve(1 / (AUTOENCODER_PENALTY * rows), [rows], towards=np.zeros(1))[:, 0]
 
 
 def _layer(inputs: np.ndarray, directions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Units along `directions`, scaled to unit variance on `inputs`, each bending at a random place."""
     directions = directions / np.linalg.norm(directions, axis=0).clip(min=1e-12)
-    projected = inputs @ directions
+    projected = inputs @ directions.astype(inputs.dtype)
     spread = projected.std(axis=0).clip(min=0.01)  # the floor keeps the weights within float16's range
     biases = rng.uniform(-1, 1, len(spread)) - projected.mean(axis=0) / spread
     return np.vstack([biases, directions / spread])

@@ -75,23 +75,23 @@ class _MLIELM(BaseEstimator):
         columns = [stacks[0].columns(width) for width in widths]
 
         totals = []
-        guesses = [np.zeros((len(lambdas), len(fold), len(widths), targets.shape[1])) for fold in folds]
+        guesses = [np.zeros((len(fold), len(lambdas), len(widths), targets.shape[1])) for fold in folds]
         for hidden in stacks:
             parts = [Moments.of(hidden.design, X, targets, rows) for rows in (*folds, rest)]
             totals.append(reduce(add, parts))
             for fold, part, guess in zip(folds, parts, guesses, strict=False):
-                others, design = totals[-1] - part, hidden.design(X[fold])
-                guess += [np.tensordot(design, others.solve(lam, columns), 1) / self.draws for lam in lambdas]
+                others = reduce(add, (other for other in parts if other is not part))
+                readouts = np.stack([others.solve(lam, columns) for lam in lambdas], axis=1)
+                guess += np.tensordot(hidden.design(X[fold]), readouts, 1) / self.draws
 
         errors = np.full((len(lambdas), len(widths)), np.nan)
         if folds:
-            misses = np.concatenate(guesses, axis=1) - targets[np.concatenate(folds), None]
-            errors = np.square(misses).mean(axis=(1, 3))
+            misses = np.concatenate(guesses) - targets[np.concatenate(folds), None, None]
+            errors = np.square(misses).mean(axis=(0, 3))
         row, column = np.unravel_index(errors.argmin(), errors.shape)
         self.grid_errors_, self.lambda_, self.width_ = errors, lambdas[row], widths[column]
-        kept = columns[column]
         self.networks_ = [
-            Network(hidden.narrowed(self.width_), total.solve(self.lambda_, [kept])[:kept, 0])
+            Network(hidden.narrowed(self.width_), total.solve(self.lambda_, [columns[column]])[:, 0])
             for hidden, total in zip(stacks, totals, strict=True)
         ]
         return self

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
-BLOCK_ROWS = 2048
+BLOCK_ROWS = 4096  # few, large blocks: NumPy's and SciPy's threads get in each other's way at every change
 
 
 def row_blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
@@ -13,10 +14,10 @@ def row_blocks(rows: np.ndarray) -> Iterator[np.ndarray]:
     return (rows[start : start + BLOCK_ROWS] for start in range(0, max(len(rows), 1), BLOCK_ROWS))
 
 
-def activate(inputs: np.ndarray, layer: np.ndarray) -> np.ndarray:
+def activate(inputs: np.ndarray, layer: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """A layer of rectified units (Eq. 16). Row 0 of `layer` holds the biases, the rest the weights."""
-    units = inputs @ layer[1:]
-    units += layer[0]
+    biased = np.column_stack([np.ones(len(inputs), inputs.dtype), inputs])
+    units = np.matmul(biased, layer.astype(inputs.dtype, copy=False), out=out)
     return np.maximum(units, 0, out=units)
 
 
@@ -31,11 +32,12 @@ class Hidden:
 
     def design(self, X: np.ndarray, dtype: type = np.float64) -> np.ndarray:
         """The matrix [1, X, H] of Eq. 20, with X standardised; [1, H] without the identity link."""
-        units = inputs = ((X - self.mean) / self.scale).astype(dtype, copy=False)
-        for layer in self.layers:
-            units = activate(units, layer)
-        linked = [inputs] if self.identity_link else []
-        return np.hstack([np.ones((len(X), 1), dtype), *linked, units])
+        inputs = ((X - self.mean) / self.scale).astype(dtype, copy=False)
+        *earlier, last = self.layers
+        design, first_unit = np.empty((len(X), self.columns(last.shape[1])), dtype), self.columns(0)
+        design[:, 0], design[:, 1:first_unit] = 1, inputs[:, : first_unit - 1]
+        activate(reduce(activate, earlier, inputs), last, out=design[:, first_unit:])
+        return design
 
     def columns(self, width: int) -> int:
         """How many leading columns of the design belong to the first `width` units of the last layer."""

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import LinAlgError, cholesky, solve_triangular
+from scipy.linalg import LinAlgError, cho_factor, solve_triangular
 from scipy.linalg.blas import dsyrk
 
 from mmcl_lib.elm.network import row_blocks
@@ -31,33 +31,31 @@ class Moments:
             Z = design(X[block])
             gram = dsyrk(1.0, Z.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
             cross += Z.T @ targets[block]
+            del Z  # so that the next block can have its memory
         return cls(gram, cross)
 
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.gram + other.gram, self.cross + other.cross)
 
-    def __sub__(self, other: "Moments") -> "Moments":
-        return Moments(self.gram - other.gram, self.cross - other.cross)
-
     def solve(self, lam: float, columns: Sequence[int], towards: np.ndarray | None = None) -> np.ndarray:
         """For each count in `columns`, the β on those leading columns that minimises λ‖Zβ − T‖² + ‖β‖².
 
-        The result is (Z's columns, len(columns), targets), padded with zeros. The bias is not penalised.
+        The result is (max(columns), len(columns), targets), padded with zeros. The bias is not penalised.
         Given `towards`, of the result's shape, the penalty is ‖β − towards‖² and includes the bias,
         so that a fit on no rows at all is `towards` itself.
         """
-        size = len(self.gram)
+        size = max(columns)
         penalised = np.arange(1 if towards is None else 0, size)
-        system = self.gram.copy(order="F")
+        system = self.gram[:size, :size].copy(order="F")
         system[penalised, penalised] += 1 / lam
         try:
-            factor = cholesky(system, lower=True, overwrite_a=True, check_finite=False)
+            factor, _ = cho_factor(system, lower=True, overwrite_a=True, check_finite=False)
         except LinAlgError:
             raise ValueError(f"λ = {lam:g} is too weak a penalty for these data. Lower `lambdas`.") from None
 
         # A leading block of the factor is the factor of the Gram matrix's leading block. So cutting the
         # forward substitution short, and substituting back, solves the narrower problem.
-        right = np.repeat(self.cross[:, None], len(columns), axis=1)
+        right = np.repeat(self.cross[:size, None], len(columns), axis=1)
         if towards is not None:
             right += towards / lam
         halfway = solve_triangular(factor, right.reshape(size, -1), lower=True, check_finite=False)
