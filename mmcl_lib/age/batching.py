@@ -7,9 +7,10 @@ from typing import TypeVar
 import numpy as np
 import torch
 from threadpoolctl import threadpool_limits
+from torch import Tensor
 from tqdm import tqdm
 
-from mmcl_lib.age.network import Reader, Reading
+from mmcl_lib.age.network import Reader, Reading, fixed_views
 from mmcl_lib.datasets.crops import Images
 from mmcl_lib.faces import map_photos
 from mmcl_lib.training.augmentation import Augmentation, augment
@@ -37,21 +38,31 @@ def map_batches(
         torch.set_num_threads(threads)
 
 
-def read_faces(
-    reader: Reader, faces: Images, augmentation: Augmentation | None = None, seed: int = 0
-) -> Reading:
-    """The network's reading of each face: of its fixed views, or of one augmented view."""
+def map_views(
+    function: Callable[[Tensor], tuple[np.ndarray, ...]],
+    reader: Reader,
+    faces: Images,
+    augmentation: Augmentation | None = None,
+    seed: int = 0,
+) -> list[np.ndarray]:
+    """The arrays that `function` makes of each face: of the reader's fixed views, or of an augmented one."""
 
-    def read(rows: list[int]) -> Reading:
-        if augmentation is None:
-            return reader(faces[rows])
-        generator = torch.Generator(reader.device).manual_seed(seed * len(faces) + rows[0])
+    def show(rows: list[int]) -> tuple[np.ndarray, ...]:
         crops = torch.from_numpy(faces[rows]).to(reader.device)
-        return reader.read_views(augment(crops, reader.size, augmentation, generator), len(rows))
+        if augmentation is None:
+            return function(fixed_views(crops, reader.size, reader.test_crops))
+        generator = torch.Generator(reader.device).manual_seed(seed * len(faces) + rows[0])
+        return function(augment(crops, reader.size, augmentation, generator)[None])
 
     # Augmentation goes by place in the batch, and data sets come sorted by age.
     order = np.random.default_rng(seed).permutation(len(faces)) if augmentation else np.arange(len(faces))
-    size = reader.batch_size
-    readings = map_batches(read, order.tolist(), size)
-    joined = Reading.join(tqdm(readings, "Reading faces", -(-len(faces) // size), unit="batch", delay=1))
-    return joined.take(order.argsort())
+    count = -(-len(faces) // reader.batch_size)
+    batches = map_batches(show, order.tolist(), reader.batch_size)
+    results = tqdm(batches, "Reading faces", count, leave=None, unit="batch", delay=1)
+    return [np.concatenate(arrays)[order.argsort()] for arrays in zip(*results, strict=True)]
+
+
+def read_faces(
+    reader: Reader, faces: Images, augmentation: Augmentation | None = None, seed: int = 0
+) -> Reading:
+    return Reading(*map_views(reader.read_views, reader, faces, augmentation, seed))

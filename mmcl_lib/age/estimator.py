@@ -91,7 +91,7 @@ class AgeEstimator:
 
     def view(self, crops: np.ndarray) -> torch.Tensor:
         """What the network sees of aligned crops: (faces, 3, size, size) in 0..1."""
-        return fixed_views(torch.tensor(np.asarray(crops)), self.encoder.architecture.image_size)
+        return fixed_views(torch.tensor(np.asarray(crops)), self.encoder.architecture.image_size)[0]
 
     def _use(self, model: AgeModel) -> None:
         self.model, self._reader = model, Reader(model.network, model.test_crops)

@@ -16,10 +16,12 @@ from mmcl_lib.age.model_file import load_weights, stored_weights
 from mmcl_lib.age.network import Reader, Reading, TestCrops
 from mmcl_lib.age.objective import AgeObjective, Supervision
 from mmcl_lib.age.ranges import calibrate_each
-from mmcl_lib.datasets import AlignedFaces, hold_out
+from mmcl_lib.age.tokens import TokenObjective, read_tokens, stored_tokens
+from mmcl_lib.datasets import AlignedFaces, aligned_faces, hold_out
 from mmcl_lib.elm.search import HeadSettings, fit_age_head
+from mmcl_lib.graph.stems import ClipStem
 from mmcl_lib.training.loop import train
-from mmcl_lib.training.schedule import Schedule
+from mmcl_lib.training.schedule import Schedule, check_settings
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,13 @@ class FineTuning:
     head: HeadSettings = field(default_factory=lambda: HeadSettings(widths=(600, 1200, 1800)))
     head_views: int = 2  # augmented views of each training face that ML-IELM is fitted on
     test_crops: TestCrops = "centre"
+    stored_views: int = 0  # for a frozen stem: learn from this many fixed views of a face, not from new ones
+    live_teacher: bool = True  # False: it judges each face once, and its age is mixed into the label
+
+    def __post_init__(self) -> None:
+        check_settings(self, head_views=(1, np.inf), stored_views=(0, np.inf))
+        if self.stored_views and self.supervision.steadiness:
+            raise ValueError("steadiness needs new views at every step. Set it or stored_views to 0.")
 
 
 class Parts(NamedTuple):
@@ -69,9 +78,16 @@ def train_network(
     teacher: AgeModel | None = None,
 ) -> tuple[AgeModel, pd.DataFrame]:
     """A copy of the model with a trained network and no head yet, and the loss at each step."""
-    network = deepcopy(model.network)
-    objective = AgeObjective(network, settings.supervision, deepcopy(teacher.network) if teacher else None)
-    history = train(objective, faces, settings.schedule, folder, seed, faces.table.age.to_numpy(float))
+    network, how, ages = deepcopy(model.network), settings.supervision, faces.table.age.to_numpy(float)
+    views = settings.stored_views
+    live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
+    if teacher and not live:
+        ages = ages + how.teaching * (opinions(teacher, faces) - ages)
+    if views:
+        tokens, ages = stored_tokens(network, faces, views, how.augmentation), np.tile(ages, views)
+        history = train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
+    else:
+        history = train(AgeObjective(network, how, live), faces, settings.schedule, folder, seed, ages)
     load_weights(network, stored_weights(network))  # round now, so that the head fits the weights as saved
     model = replace(model, network=network, test_crops=settings.test_crops, answering=None)
     if teacher is None:
@@ -81,21 +97,32 @@ def train_network(
     return model.having_seen(stage, faces.table), history
 
 
+def opinions(teacher: AgeModel, faces: AlignedFaces) -> np.ndarray:
+    """The ages by the teacher's own head, from each face's centre view. A frozen stem's work is kept."""
+    faces, reader = aligned_faces(faces.table, teacher.crop_size), Reader(teacher.network)
+    if isinstance(teacher.network.encoder.stem, ClipStem):
+        return read_tokens(reader, stored_tokens(teacher.network, faces, 1, None)).median
+    return read_faces(reader, faces).median
+
+
 def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> tuple[AgeModel, pd.DataFrame]:
     """The model with ML-IELM and ranges, and the tuning MAE of each cell of the grid.
 
     The grid's `attrs["softmax"]` is that of the network's own head, which ML-IELM has to beat.
     """
-    reader = Reader(model.network, model.test_crops)
+    reader, augmentation = Reader(model.network, model.test_crops), settings.supervision.augmentation
+    count = settings.stored_views or settings.head_views
     # The network knows its training photos too well; augmented views behave more like new faces.
-    views = Reading.join(
-        read_faces(reader, parts.train, settings.supervision.augmentation, seed * settings.head_views + view)
-        for view in range(settings.head_views)
-    )
+    if settings.stored_views:
+        views = read_tokens(reader, stored_tokens(model.network, parts.train, count, augmentation))
+    else:
+        views = Reading.join(
+            read_faces(reader, parts.train, augmentation, seed * count + n) for n in range(count)
+        )
     ages, tune_ages, calibration_ages = (part.table.age.to_numpy(float) for part in parts)
     tuning, calibration = read_faces(reader, parts.tune), read_faces(reader, parts.calibrate)
     head, grid = fit_age_head(
-        views.features, np.tile(ages, settings.head_views), tuning.features, tune_ages, settings.head, seed
+        views.features, np.tile(ages, count), tuning.features, tune_ages, settings.head, seed
     )
     grid.attrs["softmax"] = float(np.abs(tuning.median - tune_ages).mean())
     sources = parts.calibrate.table.get("dataset", pd.Series("", parts.calibrate.table.index)).to_numpy(str)

@@ -27,13 +27,13 @@ class AgeNetwork(nn.Module):
 
 
 def fixed_views(crops: Tensor, size: int, test_crops: TestCrops = "centre") -> Tensor:
-    """uint8 (batch, side, side, 3) -> (views × batch, 3, size, size) in 0..1, the centre views first."""
+    """uint8 (batch, side, side, 3) -> (views, batch, 3, size, size) in 0..1, the centre view first."""
     slack = crops.shape[1] - size
     corners = [(0, 0), (0, slack), (slack, 0), (slack, slack)] if test_crops == "five" else []
     views = [crops[:, top : top + size, left : left + size] for top, left in [(slack // 2,) * 2, *corners]]
     if test_crops == "mirror":
         views.append(views[0].flip(2))
-    return torch.cat(views).permute(0, 3, 1, 2) / 255
+    return torch.stack(views).permute(0, 1, 4, 2, 3) / 255
 
 
 class Reading(NamedTuple):
@@ -62,13 +62,17 @@ class Reader:
         self.batch_size = 8 if self.device.type == "cpu" else 64
 
     def __call__(self, crops: np.ndarray) -> Reading:
-        views = fixed_views(torch.tensor(crops).to(self.device), self.size, self.test_crops)
-        return self.read_views(views, len(crops))
+        return self.read_views(fixed_views(torch.tensor(crops).to(self.device), self.size, self.test_crops))
 
     @torch.inference_mode()
-    def read_views(self, views: Tensor, faces: int) -> Reading:
-        nodes = self.encoder.forward_features(self.encoder.normalise(views))
-        features = nodes.float().mean(dim=1).unflatten(0, (-1, faces)).mean(dim=0).cpu()
+    def read_views(self, views: Tensor) -> Reading:
+        """(views, faces, 3, size, size): a face's features are the mean over its views."""
+        nodes = self.encoder.forward_features(self.encoder.normalise(views.flatten(0, 1)))
+        return self.read_features(nodes.float().mean(dim=1).unflatten(0, views.shape[:2]).mean(dim=0))
+
+    @torch.inference_mode()
+    def read_features(self, features: Tensor) -> Reading:
+        features = features.cpu()
         chances = self.years(features).softmax(dim=1)
         median = median_age(chances)
         spread = (chances * (torch.arange(YEARS) - median[:, None]).abs()).sum(dim=1)

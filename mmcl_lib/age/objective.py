@@ -56,13 +56,9 @@ class AgeObjective(Objective):
         return f"{self.settings}, {self.network.encoder.architecture}{steady}"
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
-        size, how = self.network.encoder.architecture.image_size, self.settings.augmentation
         if self.settings.steadiness:
             crops, labels = torch.cat([crops, crops]), torch.cat([labels, labels])
-        views, target = move(crops, size, how, generator), soft_label(labels)
-        if self.teacher:
-            views, target = self._taught(self.teacher.eval(), views, target, generator)
-        features = self.network.features(spoil(views, how, generator))
+        features, target = self.features_and_target(crops, soft_label(labels), generator)
         features = F.dropout(features, self.settings.dropout, self.training)
         with torch.autocast(crops.device.type, enabled=False):
             logits = self.network.years(features.float())
@@ -71,6 +67,15 @@ class AgeObjective(Objective):
                 scalars["disagreement"] = disagreement(logits, target)
                 scalars["loss"] = scalars["loss"] + self.settings.steadiness * scalars["disagreement"]
         return scalars
+
+    def features_and_target(
+        self, crops: Tensor, target: Tensor, generator: Generator
+    ) -> tuple[Tensor, Tensor]:
+        size, how = self.network.encoder.architecture.image_size, self.settings.augmentation
+        views = move(crops, size, how, generator)
+        if self.teacher:
+            views, target = self._taught(self.teacher.eval(), views, target, generator)
+        return self.network.features(spoil(views, how, generator)), target
 
     @torch.no_grad()
     def _taught(

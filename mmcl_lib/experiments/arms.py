@@ -120,6 +120,6 @@ def _settle_batch_norm(encoder: GraphEncoder, images: Images) -> None:
     device, size = best_device(), encoder.architecture.image_size
     batches = np.array_split(np.arange(min(len(images), 512)), 4)
     encoder.to(device)
-    views = (fixed_views(torch.from_numpy(images[rows]).to(device), size) for rows in batches)
+    views = (fixed_views(torch.from_numpy(images[rows]).to(device), size)[0] for rows in batches)
     update_bn(map(encoder.normalise, views), encoder)
     encoder.cpu()

@@ -1,4 +1,5 @@
 from copy import deepcopy
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -6,9 +7,12 @@ import torch
 from scipy.stats import wasserstein_distance
 
 from mmcl_lib import AgeEstimator
-from mmcl_lib.age.finetuning import split_faces
+from mmcl_lib.age.batching import read_faces
+from mmcl_lib.age.finetuning import split_faces, train_network
+from mmcl_lib.age.network import Reader
 from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement, soft_label
 from mmcl_lib.datasets import aligned_faces
+from mmcl_lib.experiments.finetuning import SMOKE
 from mmcl_lib.training.augmentation import Augmentation
 
 
@@ -62,3 +66,13 @@ def test_steadiness_costs_only_where_two_views_of_a_face_differ(tiny, drawn):
     light, heavy = scalars(Augmentation(), 1), scalars(Augmentation(), 3)
     assert light["disagreement"] > 0.01
     assert (heavy["loss"] - light["loss"]).item() == pytest.approx(2 * light["disagreement"].item(), abs=1e-4)
+
+
+def test_a_teachers_stored_ages_take_the_place_of_wrong_labels(tiny, drawn, tmp_path):
+    faces = aligned_faces(drawn[0].assign(age=110.0), tiny.crop_size)
+    errors = []
+    for teaching in (1.0, 0.0):
+        settings = replace(SMOKE, supervision=Supervision(teaching=teaching), live_teacher=False)
+        pupil, _ = train_network(tiny, faces, settings, tmp_path, seed=0, teacher=tiny)
+        errors.append(np.abs(read_faces(Reader(pupil.network), faces).median - drawn[0].age).mean())
+    assert errors[0] < 10 < errors[1]

@@ -17,8 +17,8 @@ def test_the_median_interpolates_within_a_year():
 
 def test_five_crops_are_the_centre_and_the_corners():
     crop = torch.arange(16, dtype=torch.uint8).view(1, 4, 4, 1).expand(-1, -1, -1, 3)
-    assert (fixed_views(crop, 2, "five")[:, 0, 0, 0] * 255).round().tolist() == [5, 0, 2, 8, 10]
-    assert (fixed_views(crop, 2, "mirror")[:, 0, 0] * 255).round().tolist() == [[5, 6], [6, 5]]
+    assert (fixed_views(crop, 2, "five")[:, 0, 0, 0, 0] * 255).round().tolist() == [5, 0, 2, 8, 10]
+    assert (fixed_views(crop, 2, "mirror")[:, 0, 0, 0] * 255).round().tolist() == [[5, 6], [6, 5]]
 
 
 def test_the_soft_label_is_a_gaussian_that_widens_with_age():
