@@ -80,11 +80,12 @@ def train_network(
     """A copy of the model with a trained network and no head yet, and the loss at each step."""
     network, how, ages = deepcopy(model.network), settings.supervision, faces.table.age.to_numpy(float)
     views = settings.stored_views
+    tokens = stored_tokens(network, faces, views, how.augmentation) if views else None
     live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
     if teacher and not live:
         ages = ages + how.teaching * (opinions(teacher, faces) - ages)
-    if views:
-        tokens, ages = stored_tokens(network, faces, views, how.augmentation), np.tile(ages, views)
+    if tokens:
+        ages = np.tile(ages, views)
         history = train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
     else:
         history = train(AgeObjective(network, how, live), faces, settings.schedule, folder, seed, ages)

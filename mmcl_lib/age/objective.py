@@ -1,5 +1,6 @@
 """Supervised training: a distribution over years, from labels and perhaps from a teacher."""
 
+import math
 from dataclasses import dataclass, field
 
 import torch
@@ -9,6 +10,7 @@ from torch import Generator, Tensor
 from mmcl_lib.age.network import YEARS, AgeNetwork
 from mmcl_lib.training.augmentation import PHOTOS, Augmentation, move, spoil
 from mmcl_lib.training.objective import Objective
+from mmcl_lib.training.schedule import check_settings
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,9 @@ class Supervision:
     teaching: float = 0.7  # with a teacher: its share of the target
     blend: float = 0.5  # with a teacher: the share of views blended with another face, which it alone labels
     steadiness: float = field(default=0.0, repr=False)  # the weight of `disagreement`; it doubles the views
+
+    def __post_init__(self) -> None:
+        check_settings(self, dropout=(0, 1), teaching=(0, 1), blend=(0, 1), steadiness=(0, math.inf))
 
 
 def soft_label(ages: Tensor) -> Tensor:

@@ -31,7 +31,7 @@ class Tokens(Images):
         self.shards = shards
 
     def __getitem__(self, rows: Any) -> np.ndarray:
-        return np.array([self._read(place) for place in self._places[rows]])
+        return np.apply_along_axis(self._read, -1, self._places[rows])
 
     def _read(self, place: np.ndarray) -> np.ndarray:
         shard, slot = place
@@ -46,16 +46,17 @@ def stored_tokens(
     encoder, stem, shape = reader.encoder, reader.encoder.stem, reader.encoder.architecture
     if not isinstance(stem, ClipStem):
         raise ValueError(f"Only a frozen stem's views can be stored, and {shape.stem} learns. Use mmcl_clip.")
+    settings = shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
 
     def tokens(views: Tensor) -> tuple[np.ndarray]:
         return (stem.tokens(encoder.normalise(views[0])).half().cpu().numpy(),)
 
     def shard(view: int, start: int) -> Path:
         some, how = faces.take(slice(start, start + SHARD_FACES)), augmentation if view else None
-        key = describe((shape.stem_depth, shape.image_size, shape.monochrome, view, how, some[:]))
+        key = describe((settings, view, how, some[:]))
         if not (file := cache_root() / "tokens" / f"{key}.npy").exists():
             with replacing(file) as scratch:
-                np.save(scratch, *map_views(tokens, reader, some, how, view * len(faces) + start))
+                np.save(scratch, *map_views(tokens, reader, some, how, seed=int(key[:6], 16)))
         return file
 
     wanted = [(view, start) for view in range(views) for start in range(0, len(faces), SHARD_FACES)]

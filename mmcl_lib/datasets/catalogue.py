@@ -1,23 +1,24 @@
 """Find a data set, read it, and count what is dropped."""
 
 from collections import Counter
+from importlib import import_module
 from os.path import isfile
 from pathlib import Path
+from types import ModuleType
 
 import pandas as pd
 
-from mmcl_lib.datasets.readers import adience, folder, imdb_wiki, lap2016, morph2, table, utkface
 from mmcl_lib.files import StrPath, data_root
 
-# name: the reader, and which face of a photo its labels mean (see `choice.py`)
+# The name of a file in `readers/`, and which face of a photo its labels mean (see `choice.py`)
 DATASETS = {
-    "adience": (adience, "central"),
-    "folder": (folder, "largest"),
-    "imdb_wiki": (imdb_wiki, "central"),
-    "lap2016": (lap2016, "central"),
-    "morph2": (morph2, "central"),
-    "table": (table, "clear"),
-    "utkface": (utkface, "central"),
+    "adience": "central",
+    "folder": "largest",
+    "imdb_wiki": "central",
+    "lap2016": "central",
+    "morph2": "central",
+    "table": "clear",
+    "utkface": "central",
 }
 STAND_IN_MARK = "STAND-IN.txt"
 
@@ -55,12 +56,11 @@ def load_labels(name: StrPath, root: StrPath | None = None) -> pd.DataFrame:
             raise FileNotFoundError(f"{name} is not a data set ({known}), nor a file of labels given alone.")
         name, root = "table", name
     name = str(name)
-    reader, face_rule = DATASETS[name]
     place = (data_root() / name if root is None else Path(root)).expanduser().resolve()
     try:
-        if not (place.is_file() if reader is table else place.is_dir()):
+        if not (place.is_file() if name == "table" else place.is_dir()):
             raise FileNotFoundError(f"{name} is not at {data_root() / name if root is None else root}.")
-        rows = reader.read(place)
+        rows = _reader(name).read(place)
     except FileNotFoundError as error:
         raise _not_found(name, root, str(error)) from None
     reasons = rows.pop("dropped") if "dropped" in rows else pd.Series("", index=rows.index)
@@ -68,15 +68,19 @@ def load_labels(name: StrPath, root: StrPath | None = None) -> pd.DataFrame:
     rows = rows[reasons == ""].reset_index(drop=True)
     if rows.empty:
         raise ValueError(f"{place} has no usable row; dropped: {dropped}.")
-    name = place.name if reader is table else name
+    face_rule, name = DATASETS[name], place.name if name == "table" else name
     rows = rows.assign(path=rows["path"].map(str), dataset=name, face_rule=face_rule)
     stand_in = any((above / STAND_IN_MARK).is_file() for above in (place, *place.parents[:1]))
     rows.attrs = {"name": name, "dropped": dropped, "listed": len(rows), "stand_in": stand_in}
     return rows
 
 
+def _reader(name: str) -> ModuleType:
+    return import_module(f"mmcl_lib.datasets.readers.{name}")
+
+
 def _not_found(name: str, root: StrPath | None, cause: str) -> FileNotFoundError:
     """A place that the user gave is a mistake; the default place is merely empty."""
     if root is not None or name not in DATASETS:
         return FileNotFoundError(f"{cause} Check the path.")
-    return DatasetAbsent(f"{cause} {DATASETS[name][0].SOURCE}. See data/README.md for where it goes.")
+    return DatasetAbsent(f"{cause} {_reader(name).SOURCE}. See data/README.md for where it goes.")

@@ -80,7 +80,8 @@ class Benchmark:
     @property
     def title(self) -> str:
         part = f", {protocols.PART}" if protocols.PART in self.counts.index else ""
-        return NAMES[self.table.attrs["name"]] + (" stand-in" if is_stand_in(self.table) else "") + part
+        name = self.table.attrs["name"]
+        return NAMES.get(name, name) + (" stand-in" if is_stand_in(self.table) else "") + part
 
     @cached_property
     def scores(self) -> pd.DataFrame:
@@ -128,7 +129,9 @@ class Benchmark:
         return pd.DataFrame.from_dict(rows, orient="index").rename_axis("degradation")
 
     def beside_published(self) -> pd.DataFrame | None:
-        """Published figures, then this run's. None for drawn faces, which are compared with nothing."""
+        """Published figures, then this run's. None for drawn faces, and where nothing is published."""
+        if self.table.attrs["name"] not in PHOTOS:
+            return None
         theirs = published(self.table.attrs["name"])
         ours = self.scores if self.five_folds is None else pd.concat({protocols.FOLDS: self.five_folds})
         ours = ours[[column for column in ours if column.startswith(tuple(theirs))]]
@@ -139,9 +142,10 @@ class Benchmark:
         """What a reader must know before quoting a figure."""
         total, cap, part = self.counts.sum(), self.run.settings.max_faces, protocols.PART in self.counts.index
         people = f" of {self.table.person.nunique():,} people" if "person" in self.table else ""
+        full = PHOTOS.get(self.table.attrs["name"], 0)
         notes = {
             f"{self.title}: {len(self.table):,} photos{people}.": True,
-            f"The full set has {PHOTOS[self.table.attrs['name']]:,}.": not is_stand_in(self.table),
+            f"The full set has {full:,}.": full and not is_stand_in(self.table),
             "**That is too little for the protocol, so this is a rough check and not its result.**": part,
             "The model is scored as given, with no further training.": not total.learned_from,
             f"**Fine-tuning was capped at {cap} training faces** (`max_faces`).": total.over_the_cap,

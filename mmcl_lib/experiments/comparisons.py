@@ -6,10 +6,11 @@ import pandas as pd
 
 from mmcl_lib.experiments.ablations import FACE_SETS, Study
 from mmcl_lib.experiments.verdicts import judge
-from mmcl_lib.graph import CONVS
 
 BOTH = ("probe", "fine-tuned")
 GRAPH_LAYERS = ("max_relative", "gcn", "gin", "gat")
+FOUNDING = "a graph suits faces better than a grid or a sequence"
+MIXERS = {"layer attention": FOUNDING, "layer convolution": FOUNDING, "layer none": None}
 
 
 class Comparison(NamedTuple):
@@ -40,10 +41,8 @@ def _arms(
 
 
 def _heads(dataset: str) -> list[Comparison]:
-    lower, arm = (
-        None if dataset == "morph2" else "a lower MAE",
-        f"heads, {dataset}",
-    )  # it admits no gain there
+    arm = f"heads, {dataset}"
+    lower = None if dataset == "morph2" else "a lower MAE"  # the paper admits no gain there
     pairs = [
         ("ML-IELM", "MLP", "a lower MAE"),
         ("ML-IELM", "ELM", "a lower MAE"),
@@ -81,23 +80,7 @@ COMPARISONS = [
         "Figure 6", "MMCL", {"no pretraining": None, "longer on labels": None, "MMCL, strong views": None}
     ),
     *(comparison for dataset in FACE_SETS for comparison in _heads(dataset)),
-    *(
-        comparison
-        for layer in GRAPH_LAYERS
-        for comparison in _arms(
-            "Layers",
-            f"layer {layer}",
-            {
-                f"layer {rival}": None
-                if rival == "none"
-                else "a graph suits faces better than a grid or a sequence"
-                for rival in CONVS
-                if rival not in GRAPH_LAYERS
-            },
-            "faces",
-            ("fine-tuned",),
-        )
-    ),
+    *(one for layer in GRAPH_LAYERS for one in _arms("Layers", f"layer {layer}", MIXERS, "faces", BOTH[1:])),
     *_arms("Few labels", "stem, MMCL", {"stem alone": None, "stem, longer on labels": None}),
 ]
 

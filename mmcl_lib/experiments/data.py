@@ -6,6 +6,8 @@ from dataclasses import replace
 import pandas as pd
 
 from mmcl_lib.datasets import DatasetAbsent, load_dataset, write_stand_in
+from mmcl_lib.datasets.catalogue import DATASETS
+from mmcl_lib.datasets.stand_in import LAYOUTS
 from mmcl_lib.experiments.notebook import Run, say
 from mmcl_lib.files import data_root
 from mmcl_lib.training.schedule import Schedule
@@ -15,7 +17,9 @@ STAND_IN_FACES = {"smoke": 80, "cpu": 240, "gpu": 80, "paper": 80}
 
 def obtain(name: str, run: Run, nearest_report: str = "utkface") -> pd.DataFrame:
     """A data set's table. If it is absent, say so and how to get it, and draw a stand-in in its layout."""
-    reader = "folder" if name == "imagenet" else name
+    reader = "folder" if name == "imagenet" else name if name in LAYOUTS else "table"
+    if name not in (*DATASETS, "imagenet"):
+        raise ValueError(f"There is no data set {name!r}; choose from {', '.join(DATASETS)} and imagenet.")
     absence = "The smoke profile reads no real data."
     if run.profile != "smoke":
         try:

@@ -11,6 +11,7 @@ from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from mmcl_lib.graph import kernels
 from mmcl_lib.graph.block import Linear
+from mmcl_lib.graph.convs import MaxRelative
 from mmcl_lib.graph.encoder import GraphEncoder
 
 onednn = torch.ops.mkldnn  # the operators that torch.compile itself emits for a frozen network
@@ -18,13 +19,16 @@ onednn = torch.ops.mkldnn  # the operators that torch.compile itself emits for a
 
 @torch.inference_mode(False)  # so that the copy's weights are ordinary tensors, whoever calls
 def for_inference(encoder: GraphEncoder) -> GraphEncoder:
-    """A frozen copy with each batch norm folded into the layer before it. Cast or move it as you like."""
+    """A frozen copy with each batch norm folded into the layer before it. Cast or move it as you like.
+
+    Only known types are folded: a subclass's last step need not be its linear map.
+    """
     encoder = deepcopy(encoder).eval()
     for module in list(encoder.modules()):
         for (name, layer), (norm_name, norm) in pairwise(list(module.named_children())):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 folded: nn.Module = Packed(fuse_conv_bn_eval(layer, norm))
-            elif isinstance(layer, nn.Linear) and type(norm) is nn.BatchNorm1d:
+            elif type(layer) in (Linear, MaxRelative) and type(norm) is nn.BatchNorm1d:
                 folded = fuse_linear_bn_eval(layer, norm)
                 folded = Packed(folded) if type(layer) is Linear else folded
             else:

@@ -38,6 +38,7 @@ def test_the_first_view_reads_as_the_face_does_and_the_second_differs(frozen, dr
     tokens, expected = stored_tokens(frozen.network, faces, 2, PHOTOS), read_faces(reader, faces)
     centre, augmented = np.split(read_tokens(reader, tokens).features, 2)
     assert tokens.table.path.tolist() == 2 * faces.table.path.tolist()
+    assert np.array_equal(tokens[41], tokens[[3, 41]][1])
     assert centre == pytest.approx(expected.features, abs=2e-3)
     assert np.abs(augmented - centre).max(axis=1).min() > 0.01
     assert opinions(frozen, aligned_faces(drawn[0][:40], 36)) == pytest.approx(expected.median, abs=0.05)

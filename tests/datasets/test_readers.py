@@ -17,7 +17,7 @@ from mmcl_lib.datasets import (
     load_labels,
     write_stand_in,
 )
-from mmcl_lib.datasets.catalogue import DATASETS
+from mmcl_lib.datasets.stand_in import LAYOUTS
 
 
 def write(root, files):
@@ -149,7 +149,7 @@ def test_loose_photos_are_all_kept_without_labels(tmp_path):
     assert not {"label", "split"} & set(table)
 
 
-@pytest.mark.parametrize("name", sorted(set(DATASETS) - {"table"}))
+@pytest.mark.parametrize("name", sorted(set(LAYOUTS) - {"table"}))
 def test_an_absent_data_set_differs_from_a_wrong_root(tmp_path, monkeypatch, name):
     monkeypatch.setenv("MMCL_DATA", str(tmp_path))
     for _ in ("no folder", "an empty folder"):
@@ -179,7 +179,7 @@ def test_labels_without_images_can_still_be_counted(tmp_path, monkeypatch):
         load_dataset("adience")
 
 
-@pytest.mark.parametrize("name", DATASETS)
+@pytest.mark.parametrize("name", LAYOUTS)
 def test_each_stand_in_is_read_and_all_its_faces_are_found(tmp_path, name):
     table = load_dataset(name, write_stand_in(name, tmp_path, 20, seed=1))
     assert table.attrs["stand_in"]

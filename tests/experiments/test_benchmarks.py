@@ -1,7 +1,9 @@
 import json
 import shutil
+import sys
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
@@ -15,8 +17,10 @@ from mmcl_lib.age.model import AgeModel
 from mmcl_lib.age.model_file import read_model
 from mmcl_lib.age.network import Reader
 from mmcl_lib.datasets import aligned_faces, load_dataset, write_stand_in
+from mmcl_lib.datasets.catalogue import DATASETS
 from mmcl_lib.experiments import records
 from mmcl_lib.experiments.benchmarks import PROFILES, given_model, run_benchmark
+from mmcl_lib.experiments.data import obtain
 from mmcl_lib.experiments.notebook import Run
 from mmcl_lib.graph import ENCODERS
 
@@ -198,3 +202,20 @@ def test_stand_in_results_meet_no_published_figure_and_make_no_record(lap2016, t
 def test_the_paper_profile_refuses_to_start_without_its_earlier_stages(tmp_path):
     with pytest.raises(ValueError, match="02_pretrain"):
         given_model(start(tmp_path, "mmcl_vig_tiny", "paper"))
+
+
+def test_a_new_data_set_needs_only_a_reader_and_a_line(tmp_path, monkeypatch):
+    photos = drawn("table", tmp_path, 8)[["path", "age"]]
+    reader = SimpleNamespace(SOURCE="Ask the family", read=lambda root: photos)
+    monkeypatch.setitem(sys.modules, "mmcl_lib.datasets.readers.album", reader)
+    monkeypatch.setitem(DATASETS, "album", "largest")
+    monkeypatch.setenv("MMCL_DATA", str(tmp_path))
+    run = start(tmp_path / "run", profile="cpu")
+    assert obtain("album", run).attrs["stand_in"]
+
+    (tmp_path / "album").mkdir()
+    result = run_benchmark(run, given_model(run), obtain("album", run))
+    assert result.final.path.tolist() == photos.path.tolist()
+    assert result.conditions().startswith("album") and result.beside_published() is None
+    with pytest.raises(ValueError, match="no data set 'albun'"):
+        obtain("albun", run)

@@ -152,6 +152,17 @@ def test_the_inference_copy_gives_the_same_features(name, conv):
     assert all(weight.requires_grad for weight in encoder.parameters())
 
 
+@torch.no_grad()
+def test_the_inference_copy_leaves_a_newcomers_layer_as_it_is(monkeypatch):
+    class Rectified(nn.Linear):
+        def forward(self, nodes, neighbours):
+            return super().forward(nodes).relu()
+
+    monkeypatch.setitem(CONVS, "rectified", Rectified)
+    encoder, images = build(conv="rectified", depth=1), torch.randn(2, 3, 32, 32)
+    torch.testing.assert_close(for_inference(encoder)(images), encoder(images), atol=1e-4, rtol=0)
+
+
 @pytest.mark.parametrize("sides", [(2, 2), (8, 6), (7, 6)])
 def test_the_inference_copy_pools_as_torch_does(sides):
     planes = torch.randn(2, 5, *sides, generator=torch.Generator().manual_seed(0))
