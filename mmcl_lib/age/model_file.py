@@ -20,7 +20,7 @@ from mmcl_lib.files import StrPath, replacing
 from mmcl_lib.graph import Architecture, GraphEncoder
 
 FORMAT = "mmcl age model"
-VERSION = 1
+VERSION = 2
 SHIPPED = Path(__file__).parent / "models"
 DOWNLOADED = "encoder.stem.frozen."  # a frozen stem comes from its own hub
 
@@ -55,6 +55,8 @@ def read_model(name_or_path: StrPath) -> AgeModel:
     answering = None
     if "range_reach" in metadata:
         reach, limits = (np.array(json.loads(metadata[name])) for name in ("range_reach", "age_limits"))
+        if metadata["format_version"] == "1":  # one reach served both parts of 0–12, and both of 13–29
+            reach = reach.repeat([2, 2, 1, 1])
         answering = Answering(
             AgeHead.from_arrays(_under("head.", arrays)), arrays["correction"], reach, limits
         )

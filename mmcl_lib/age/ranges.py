@@ -6,25 +6,32 @@ import numpy as np
 
 COVERAGE = 0.9
 BANDS = {"0–12": 0, "13–29": 13, "30–59": 30, "60+": 60}  # each band's first year
-EDGES = np.array([*BANDS.values(), 120.0])
-ENOUGH = 20  # faces that a band needs for a reach of its own
+# The parts of the bands. Infants and people in their twenties are many and easy, so one reach for a whole
+# band would fail the schoolchildren and teenagers in it.
+EDGES = np.array([0, 7, 13, 20, 30, 60, 120.0])
+ENOUGH = 20  # faces that a band or a part needs for a reach of its own
 
 
 def band_of(ages: np.ndarray) -> np.ndarray:
+    return np.digitize(ages, list(BANDS.values())) - 1
+
+
+def part_of(ages: np.ndarray) -> np.ndarray:
     return np.digitize(ages, EDGES[1:-1])
 
 
 def calibrate(
     true: np.ndarray, predicted: np.ndarray, spread: np.ndarray, otherwise: np.ndarray | None = None
 ) -> np.ndarray:
-    """For each band of true age, the reach: the error, in spreads, that 90% of its faces stay within.
+    """For each part of the true ages, the reach: the error, in spreads, that 90% of its faces stay within.
 
-    A band with too few faces takes its reach from `otherwise`, or else from all the faces together.
+    A part with too few faces takes the reach of its band, or else from `otherwise`, or else of all faces.
     """
-    scores, bands = np.abs(true - predicted) / spread, band_of(true)
-    reach = np.full(len(BANDS), _conformal_quantile(scores)) if otherwise is None else otherwise.copy()
-    for band in np.flatnonzero(np.bincount(bands) >= ENOUGH):
-        reach[band] = _conformal_quantile(scores[bands == band])
+    scores, starts = np.abs(true - predicted) / spread, EDGES[:-1]
+    reach = np.full(len(starts), _conformal_quantile(scores)) if otherwise is None else otherwise.copy()
+    for group_of in (band_of, part_of):
+        for group in np.flatnonzero(np.bincount(group_of(true)) >= ENOUGH):
+            reach[group_of(starts) == group] = _conformal_quantile(scores[group_of(true) == group])
     return reach
 
 
@@ -32,13 +39,20 @@ def calibrate_each(
     true: np.ndarray, predicted: np.ndarray, spread: np.ndarray, sources: np.ndarray
 ) -> np.ndarray:
     """The reach that serves every source of faces. Pooled, an easy one would narrow a hard one's ranges."""
-    pooled, parts = calibrate(true, predicted, spread), sources == np.unique(sources)[:, None]
-    return np.max([calibrate(true[rows], predicted[rows], spread[rows], pooled) for rows in parts], axis=0)
+    pooled, each = calibrate(true, predicted, spread), sources == np.unique(sources)[:, None]
+    reach = np.max([calibrate(true[rows], predicted[rows], spread[rows], pooled) for rows in each], axis=0)
+    # A range has no gaps, so a part's wide neighbours cover some of its faces, and it can do with less.
+    for part in np.argsort(-reach):
+        low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
+        scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))
+        judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= ENOUGH]
+        reach[part] = max((_conformal_quantile(scores[rows]) for rows in judges), default=reach[part])
+    return reach
 
 
 def age_range(predicted: np.ndarray, spread: np.ndarray, reach: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The youngest and the oldest age that lies within its own band's reach of the prediction."""
-    low = np.maximum(predicted[:, None] - spread[:, None] * reach, EDGES[:-1])  # (faces, bands)
+    """The youngest and the oldest age that lies within its own part's reach of the prediction."""
+    low = np.maximum(predicted[:, None] - spread[:, None] * reach, EDGES[:-1])  # (faces, parts)
     high = np.minimum(predicted[:, None] + spread[:, None] * reach, EDGES[1:])
     low, high = np.where(low <= high, [low, high], predicted[:, None])
     return low.min(axis=1), high.max(axis=1)

@@ -20,7 +20,7 @@ def plot_patches(photo: Any, image: Tensor, patch_size: int) -> None:
     whole, aligned, cut = _panels(3)
     whole.imshow(photo)
     whole.set_title("The photo")
-    _face(aligned, image, "What the network sees")
+    _face(aligned, image, "The face, aligned")
     rows = image.shape[1] // patch_size
     for node, patch in enumerate(patchify(image[None], patch_size)[0]):
         x, y = node % rows, node // rows

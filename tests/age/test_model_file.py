@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from safetensors.numpy import load_file, save_file
 from mmcl_lib import AgeEstimator
 from mmcl_lib.age import model_file
 from mmcl_lib.age.network import Reader
+from mmcl_lib.age.ranges import part_of
 from mmcl_lib.faces import portraits
 
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
@@ -23,6 +25,15 @@ def test_a_model_of_format_version_1_gives_the_ages_that_it_gave_when_saved():
     assert model.answering(Reader(model.network)(crops)) == pytest.approx(expected, abs=0.05)
     assert [stage["stage"] for stage in model.history] == ["fine-tuning", "ML-IELM and ranges", "correction"]
     assert len(model.seen) == 320
+
+
+def test_version_1s_ranges_are_still_those_of_its_four_bands(tmp_path):
+    bands = json.loads(safe_open(VERSION_1, "numpy").metadata()["range_reach"])
+    AgeEstimator.load(VERSION_1).save(tmp_path / "again.safetensors")
+    ages = np.arange(0, 120.0)
+    for file in (VERSION_1, tmp_path / "again.safetensors"):
+        reach = AgeEstimator.load(file).model.answering.reach
+        assert reach[part_of(ages)].tolist() == np.repeat(bands, [13, 17, 30, 60]).tolist()
 
 
 def test_a_saved_model_gives_the_same_answers(tiny, tmp_path):
@@ -57,10 +68,10 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
 def test_foreign_newer_and_missing_files_are_told_apart(tmp_path):
     save_file({"weight": np.zeros(3)}, tmp_path / "foreign")
     metadata = safe_open(VERSION_1, "numpy").metadata()
-    save_file(load_file(VERSION_1), tmp_path / "newer", metadata | {"format_version": "2"})
+    save_file(load_file(VERSION_1), tmp_path / "newer", metadata | {"format_version": "3"})
     with pytest.raises(ValueError, match="not an mmcl age model"):
         AgeEstimator.load(tmp_path / "foreign")
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         AgeEstimator.load(tmp_path / "newer")
     with pytest.raises(FileNotFoundError, match=r"shipped model.*default"):
         AgeEstimator.load("acurate")
