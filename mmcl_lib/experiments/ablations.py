@@ -144,8 +144,8 @@ def plan_arms(settings: Ablations, rates: Mapping[str, float]) -> dict[str, Arm]
         "contrastive only": mmcl(mu=0),
         "reconstruction only": mmcl(mu=1),
         "feature targets": mmcl(reconstruct="features"),
-        # Of Figure 8's points, only the two that a claim rests on get every seed.
-        **{f"mask {ratio}": mmcl(ratio != 0.75, mask_ratio=ratio) for ratio in (0.25, 0.75, 0.9)},
+        # Of Figure 8's points, only those that a claim or a default rests on get every seed.
+        **{f"mask {ratio}": mmcl(ratio == 0.9, mask_ratio=ratio) for ratio in (0.25, 0.75, 0.9)},
         **{f"drop {ratio}": mmcl(ratio != 0.6, drop_ratio=ratio) for ratio in (0.1, 0.4, 0.6)},
         "stem, MMCL": from_stem(first, second, **few),
         "stem, longer on labels": from_stem(0, first + second, probe=False, **few),

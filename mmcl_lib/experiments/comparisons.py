@@ -65,6 +65,7 @@ COMPARISONS = [
         "Table 4", "MMCL", {"mask only": "top-1 85.6 against 85.1", "drop only": "top-1 85.6 against 84.9"}
     ),
     *_arms("Figure 8", "MMCL", {"mask 0.75": "masking 0.25 to 0.5 is best on faces"}, "faces"),
+    *_arms("Figure 8", "mask 0.25", {"MMCL": None}),
     *_arms("Figure 8", "MMCL", {"drop 0.6": "dropping 0.15 to 0.2 is best, and much more does harm"}),
     *_arms("Table 5", "MMCL", dict.fromkeys(["contrastive only", "reconstruction only"], "1 to 2.5% better")),
     *_arms("Table 5", "MMCL", {"contrastive only": "loss 8.529 against 8.714"}, measures=("contrastive",)),

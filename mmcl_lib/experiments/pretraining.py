@@ -31,13 +31,14 @@ class Pretraining:
     top1_epochs: float = 100  # of ImageNet's linear probe, and of its fine-tuning
 
 
+LIGHT_MASK = MMCLSettings(mask_ratio=0.25)  # better than the paper's half in each seed of the ablations
 PROFILES = {
     "smoke": Pretraining(
         Start("mmcl_vig_tiny"), Schedule(epochs=3, batch_size=16), datasets=("lap2016",), top1_epochs=1
     ),
-    "cpu": Pretraining(Start(), Schedule(epochs=2), max_images=3000),
+    "cpu": Pretraining(Start(), Schedule(epochs=2), LIGHT_MASK, max_images=3000),
     "gpu": Pretraining(
-        Start("mmcl_resnet50"), Schedule(epochs=100, batch_size=256, pass_size=128, workers=4)
+        Start("mmcl_resnet50"), Schedule(epochs=100, batch_size=256, pass_size=128, workers=4), LIGHT_MASK
     ),
     "paper": Pretraining(
         Start("mmcl_vig_s"),  # the paper's
