@@ -3,7 +3,7 @@
 from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,7 @@ class FineTuning:
     supervision: Supervision = field(default_factory=Supervision)
     head: HeadSettings = field(default_factory=lambda: HeadSettings(widths=(600, 1200, 1800)))
     head_views: int = 2  # augmented views of each training face that ML-IELM is fitted on
+    head_target: Literal["labels", "network"] = "labels"  # network: its own age, the mean over those views
     test_crops: TestCrops = "centre"
     stored_views: int = 0  # for a frozen stem: learn from this many fixed views of a face, not from new ones
     live_teacher: bool = True  # False: it judges each face once, and its age is mixed into the label
@@ -121,6 +122,8 @@ def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> 
             read_faces(reader, parts.train, augmentation, seed * count + n) for n in range(count)
         )
     ages, tune_ages, calibration_ages = (part.table.age.to_numpy(float) for part in parts)
+    if settings.head_target == "network":  # so that the head is as steady as the network has learned to be
+        ages = views.median.reshape(count, -1).mean(axis=0).clip(min=0)
     tuning, calibration = read_faces(reader, parts.tune), read_faces(reader, parts.calibrate)
     head, grid = fit_age_head(
         views.features, np.tile(ages, count), tuning.features, tune_ages, settings.head, seed

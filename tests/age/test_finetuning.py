@@ -8,7 +8,7 @@ from scipy.stats import wasserstein_distance
 
 from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
-from mmcl_lib.age.finetuning import split_faces, train_network
+from mmcl_lib.age.finetuning import fit_head, split_faces, train_network
 from mmcl_lib.age.network import Reader
 from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement, soft_label
 from mmcl_lib.datasets import aligned_faces
@@ -75,4 +75,14 @@ def test_a_teachers_stored_ages_take_the_place_of_wrong_labels(tiny, drawn, tmp_
         settings = replace(SMOKE, supervision=Supervision(teaching=teaching), live_teacher=False)
         pupil, _ = train_network(tiny, faces, settings, tmp_path, seed=0, teacher=tiny)
         errors.append(np.abs(read_faces(Reader(pupil.network), faces).median - drawn[0].age).mean())
+    assert errors[0] < 10 < errors[1]
+
+
+def test_a_head_fitted_to_the_networks_ages_is_deaf_to_the_training_labels(tiny, drawn):
+    parts = split_faces(aligned_faces(drawn[0], tiny.crop_size), seed=0)
+    parts.train.table["age"] = 110.0
+    errors = [
+        fit_head(tiny, parts, replace(SMOKE, head_target=target), seed=0)[1].mae.min()
+        for target in ("network", "labels")
+    ]
     assert errors[0] < 10 < errors[1]
