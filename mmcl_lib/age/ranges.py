@@ -46,7 +46,8 @@ def calibrate_each(
         low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
         scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))
         judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= ENOUGH]
-        reach[part] = max((_conformal_quantile(scores[rows]) for rows in judges), default=reach[part])
+        needed = max((_conformal_quantile(scores[rows]) for rows in judges), default=reach[part])
+        reach[part] = max(needed, min(reach[part], 1))  # with none, a range could end at its own estimate
     return reach
 
 

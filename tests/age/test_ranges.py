@@ -57,3 +57,12 @@ def test_teenagers_are_covered_among_many_easy_adults_who_are_not_covered_too_of
     )
     covered, teen = ((low <= true) & (true <= high))[1::2], true[1::2] < 20
     assert [covered[teen].mean(), covered[~teen].mean()] == pytest.approx([0.9, 0.9], abs=0.02)
+
+
+def test_a_range_lies_on_both_sides_of_its_estimate_however_wide_its_neighbours_are():
+    rng = np.random.default_rng(0)
+    true = rng.uniform(13, 60, 5000)
+    predicted = true + rng.normal(0, np.where((true >= 20) & (true < 30), 1, 12))
+    reach = calibrate_each(true, predicted, np.ones(5000), np.zeros(5000))
+    low, high = age_range(np.array([30.0]), np.array([0.25]), reach)
+    assert low[0] <= 29.75 and high[0] >= 30.25
