@@ -55,8 +55,9 @@ def stored_tokens(
         some, how = faces.take(slice(start, start + SHARD_FACES)), augmentation if view else None
         key = describe((settings, view, how, some[:]))
         if not (file := cache_root() / "tokens" / f"{key}.npy").exists():
+            (computed,) = map_views(tokens, reader, some, how, seed=int(key[:6], 16))
             with replacing(file) as scratch:
-                np.save(scratch, *map_views(tokens, reader, some, how, seed=int(key[:6], 16)))
+                np.save(scratch, computed)
         return file
 
     wanted = [(view, start) for view in range(views) for start in range(0, len(faces), SHARD_FACES)]

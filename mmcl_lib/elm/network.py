@@ -34,7 +34,8 @@ class Hidden:
         """The matrix [1, X, H] of Eq. 20, with X standardised; [1, H] without the identity link."""
         inputs = ((X - self.mean) / self.scale).astype(dtype, copy=False)
         *earlier, last = self.layers
-        design, first_unit = np.empty((len(X), self.columns(last.shape[1])), dtype), self.columns(0)
+        design: np.ndarray = np.empty((len(X), self.columns(last.shape[1])), dtype)
+        first_unit = self.columns(0)
         design[:, 0], design[:, 1:first_unit] = 1, inputs[:, : first_unit - 1]
         activate(reduce(activate, earlier, inputs), last, out=design[:, first_unit:])
         return design

@@ -28,7 +28,7 @@ def for_inference(encoder: GraphEncoder) -> GraphEncoder:
         for (name, layer), (norm_name, norm) in pairwise(list(module.named_children())):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:
                 folded: nn.Module = Packed(fuse_conv_bn_eval(layer, norm))
-            elif type(layer) in (Linear, MaxRelative) and type(norm) is nn.BatchNorm1d:
+            elif (type(layer) is Linear or type(layer) is MaxRelative) and type(norm) is nn.BatchNorm1d:
                 folded = fuse_linear_bn_eval(layer, norm)
                 folded = Packed(folded) if type(layer) is Linear else folded
             else:
