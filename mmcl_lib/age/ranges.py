@@ -41,7 +41,14 @@ def calibrate_each(
     """The reach that serves every source of faces. Pooled, an easy one would narrow a hard one's ranges."""
     pooled, each = calibrate(true, predicted, spread), sources == np.unique(sources)[:, None]
     reach = np.max([calibrate(true[rows], predicted[rows], spread[rows], pooled) for rows in each], axis=0)
-    # A range has no gaps, so a part's wide neighbours cover some of its faces, and it can do with less.
+    return _tightened(reach, true, predicted, spread, each)
+
+
+def _tightened(
+    reach: np.ndarray, true: np.ndarray, predicted: np.ndarray, spread: np.ndarray, each: np.ndarray
+) -> np.ndarray:
+    """A range has no gaps, so a part's wide neighbours cover some of its faces, and it can do with less."""
+    reach = reach.copy()
     for part in np.argsort(-reach):
         low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
         scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))

@@ -7,6 +7,7 @@ from torch import Tensor
 
 def scaled_cosine_error(predicted: Tensor, original: Tensor, masked: Tensor, gamma: float) -> Tensor:
     """Mean of (1 - cosine)^gamma over the masked nodes (Eq. 12); zero when none is masked."""
+    # F.cosine_similarity would first make a normalised copy of both tensors, which is slower.
     lengths = (predicted.norm(dim=-1) * original.norm(dim=-1)).clamp(min=1e-8)  # (batch, nodes)
     error = (1 - torch.linalg.vecdot(predicted, original) / lengths).clamp(min=0) ** gamma
     return (error * masked).sum() / masked.sum().clamp(min=1)
