@@ -26,8 +26,7 @@ RECORD = np.dtype([("key", "<u8"), ("digest", "<u8"), ("outcome", "u1")])
 
 def cached_crops(wanted: pd.DataFrame, size: int) -> pd.DataFrame:
     """For each row of `Wanted` columns: `outcome`, `digest`, and the `shard` and `slot` of its crop."""
-    detect = detector()  # its two routes place landmarks a pixel or so apart
-    settings = repr((VERSION, CROP_RULE, getattr(detect, "func", detect).__name__))
+    settings = repr((VERSION, CROP_RULE, _hash(detector().weights)))
     folder = cache_root().resolve() / "faces" / f"{size}px-{_hash(settings.encode()):016x}"
     folder.mkdir(parents=True, exist_ok=True)
     keys = np.fromiter(map(_key, _rows(wanted)), np.uint64, len(wanted))

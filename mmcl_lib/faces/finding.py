@@ -13,7 +13,7 @@ import cv2
 import numpy as np
 
 from mmcl_lib.faces.reading import PhotoSource, read_photo, read_scaled
-from mmcl_lib.faces.yunet import WINDOW, Detector, detector
+from mmcl_lib.faces.yunet import Detector, detector
 
 CROP_RULE = "yunet-utkface-square-1"
 MIN_FACE_WIDTH = 24
@@ -22,7 +22,7 @@ MIN_FACE_WIDTH = 24
 TEMPLATE = (np.array([58 + 57j, 137 + 56j, 97 + 101j, 64 + 137j, 131 + 137j]) - 100 - 100j) / 200
 LEAST_SQUARES = np.linalg.pinv(np.column_stack([np.ones(5), TEMPLATE]))  # landmarks -> centre, axis
 LIKELY, SURE = 0.73, 0.89  # scores at a close look: enough for a face, and for knowing which way is up
-SQUARE = 72  # the side of the face's square within a close look
+WINDOW, SQUARE = 96, 72  # the sides of a close look, and of the face's square within it
 COARSE, PORTRAIT, FINE = 0.25, 0.38, 0.64  # scales of the copies that are searched
 TILE, OVERLAP = 640, 64
 MIDDLE = 0.5 + 0.5j

@@ -1,12 +1,12 @@
-"""The face detector, YuNet (Wu, Peng and Yu 2023), through OpenCV or else through its makers' package."""
+"""The face detector: YuNet (Wu, Peng and Yu 2023), run by OpenCV."""
 
 import hashlib
 import os
+import sys
 import threading
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from functools import cache, partial
+from functools import cache
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -16,22 +16,44 @@ import numpy as np
 
 from mmcl_lib.files import cache_root, data_root
 
-# From contiguous BGR, whose sides are multiples of 32, to a row a face: x, y, width, height, then
-# x and y of the eyes, the nose and the corners of the mouth, then the score. Rows may overlap.
-Detector = Callable[[np.ndarray], np.ndarray]
-
 WEIGHTS = "face_detection_yunet_2023mar.onnx"
 URL = f"https://huggingface.co/opencv/face_detection_yunet/resolve/main/{WEIGHTS}"
 SHA256 = "8f2383e4dd3cfbb4553ea8718107fc0423210dc964f9f4280604804ed2552fa4"
 MIN_SCORE = 0.15
-WINDOW = 96  # the side of a close look at one face
 
 _setting_up = threading.Lock()
-_this_thread = threading.local()
 
 
 class NoDetector(RuntimeError):
     """The face detector's weights cannot be had. The message says which file to put where."""
+
+
+class Detector:
+    """From BGR, whose sides are multiples of 32, to a row for each face. Rows may overlap.
+
+    A row is x, y, width, height; x and y of the eyes, the nose and the corners of the mouth; the score.
+    """
+
+    def __init__(self, weights: bytes) -> None:
+        self.weights = weights
+        self._this_thread = threading.local()  # a network must not be shared between threads
+
+    def __call__(self, image: np.ndarray) -> np.ndarray:
+        if not hasattr(self._this_thread, "network"):
+            self._this_thread.network = self._new_network()
+        self._this_thread.network.setInputSize((image.shape[1], image.shape[0]))
+        rows = self._this_thread.network.detect(image)[1]
+        return np.empty((0, 15)) if rows is None else rows.astype(float)
+
+    def _new_network(self) -> cv2.FaceDetectorYN:
+        with _setting_up:
+            logging: Any = getattr(cv2.utils, "logging", cv2)  # it moved within OpenCV 4
+            level = logging.getLogLevel()
+            logging.setLogLevel(2)  # errors only: OpenCV 5 warns about a target that we do not set
+            model, config = np.frombuffer(self.weights, np.uint8), np.empty(0, np.uint8)
+            network = cv2.FaceDetectorYN.create("onnx", model, config, (32, 32), MIN_SCORE, 1.0)
+            logging.setLogLevel(level)
+        return network
 
 
 def detector() -> Detector:
@@ -46,12 +68,14 @@ def _choose(own: Path, downloaded: Path) -> Detector:
     if own.exists() and not _is_whole(own):
         raise NoDetector(f"The face detector's weights are damaged. {advice}")
     if own.exists():
-        return partial(_with_opencv, own.read_bytes())
-    has_yuface = find_spec("yuface") is not None
+        return Detector(own.read_bytes())
+    has_yuface = sys.platform in ("linux", "win32") and all(map(find_spec, ["yuface", "onnx"]))
     if _is_whole(downloaded) or _download(downloaded, patient=not has_yuface):
-        return partial(_with_opencv, downloaded.read_bytes())
+        return Detector(downloaded.read_bytes())
     if has_yuface:
-        return _with_yuface
+        from mmcl_lib.faces.offline import as_onnx
+
+        return Detector(as_onnx())
     raise NoDetector(f"The face detector's weights are missing and could not be fetched. {advice}")
 
 
@@ -79,28 +103,3 @@ def _download(path: Path, patient: bool) -> bool:
         finally:
             log.setLevel(level)
     return _is_whole(path)
-
-
-def _with_opencv(weights: bytes, image: np.ndarray) -> np.ndarray:
-    if not hasattr(_this_thread, "network"):  # a network must not be shared between threads
-        with _setting_up:
-            logging: Any = getattr(cv2.utils, "logging", cv2)  # it moved within OpenCV 4
-            level = logging.getLogLevel()
-            logging.setLogLevel(2)  # errors only: OpenCV 5 warns about a target that we do not set
-            model, config = np.frombuffer(weights, np.uint8), np.empty(0, np.uint8)
-            _this_thread.network = cv2.FaceDetectorYN.create("onnx", model, config, (32, 32), MIN_SCORE, 1.0)
-            logging.setLogLevel(level)
-    _this_thread.network.setInputSize((image.shape[1], image.shape[0]))
-    rows = _this_thread.network.detect(image)[1]
-    return np.empty((0, 15)) if rows is None else rows.astype(float)
-
-
-def _with_yuface(image: np.ndarray) -> np.ndarray:
-    """It gives one row a face, in whole pixels. For a close look, shifted copies add rows to steady it."""
-    import yuface
-
-    rows = []
-    for shift in (0, 3, -3) if image.shape[:2] == (WINDOW, WINDOW) else (0,):
-        scores, boxes, landmarks = yuface.detect(np.roll(image, (shift, shift), (0, 1)), MIN_SCORE)
-        rows.append(np.column_stack([boxes - [shift, shift, 0, 0], landmarks - shift, scores / 100]))
-    return np.vstack(rows) + np.array([0.5] * 14 + [0.005])  # it truncates

@@ -6,6 +6,7 @@ from functools import partial
 from http.server import HTTPServer, SimpleHTTPRequestHandler
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 
@@ -61,7 +62,7 @@ def test_weights_are_downloaded_once(hub, tmp_path, monkeypatch):
     monkeypatch.setattr(yunet, "SHA256", hashlib.sha256(b"weights").hexdigest())
     for _ in range(2):
         yunet._choose.cache_clear()
-        assert yunet.detector().args == (b"weights",)
+        assert yunet.detector().weights == b"weights"
     assert len(hub) == 1
 
 
@@ -75,9 +76,19 @@ def test_a_failed_download_falls_back_silently_and_is_not_repeated(hub, capfd):
 
 @pytest.mark.skipif(not REAL_WEIGHTS.exists(), reason="needs the detector's weights")
 @pytest.mark.parametrize("photo", portraits(), ids=lambda path: path.name)
-def test_both_detectors_give_the_same_crop(hub, monkeypatch, photo):
+def test_both_sets_of_weights_give_the_same_crop(hub, monkeypatch, photo):
     pytest.importorskip("yuface")
     (fallback,) = find_faces(photo, 64)
     monkeypatch.setenv("MMCL_DATA", str(REAL_WEIGHTS.parents[1]))
     (usual,) = find_faces(photo, 64)
-    assert np.corrcoef(fallback.crop.ravel(), usual.crop.ravel())[0, 1] > 0.9
+    assert np.corrcoef(fallback.crop.ravel(), usual.crop.ravel())[0, 1] > 0.995
+
+
+@pytest.mark.parametrize("side", [96, 224, 640], ids=["stride 8", "stride 16", "stride 32"])
+@pytest.mark.parametrize("photo", portraits(), ids=lambda path: path.name)
+def test_the_offline_network_answers_as_its_makers_own_code_does(hub, photo, side):
+    yuface = pytest.importorskip("yuface")
+    image = cv2.resize(cv2.imread(str(photo)), (side, side), interpolation=cv2.INTER_AREA)
+    scores, boxes, landmarks = yuface.detect(image)
+    best = yunet.detector()(image)[0] * ([1] * 14 + [100])
+    assert best - 0.5 == pytest.approx([*boxes[0], *landmarks[0], scores[0]], abs=0.51)  # theirs truncates
