@@ -1,8 +1,9 @@
 """How fast the training loop is, and whether each graph layer and optimiser learns.
 
-    python benchmarks/training.py [convs] [waiting] [learning]
+    python benchmarks/training.py [step] [convs] [waiting] [learning]
 
-convs      an MMCL step of ViG-S with each graph layer, relative to max_relative
+step       an MMCL step of ViG-S beside a plain torch_geometric version
+convs      that step with each graph layer, relative to max_relative
 waiting    the share of the loop's time that goes on waiting for images (needs UTKFace)
 learning   tuning MAE after a short run with each graph layer and optimiser (needs UTKFace)
 
@@ -132,6 +133,13 @@ def stepper(objective: MMCL, batch: int) -> Callable[[], dict[str, Tensor]]:
     return step
 
 
+def step(options: argparse.Namespace) -> None:
+    ours = mmcl("mmcl_vig_s")
+    timers = [timer(stepper(one, options.batch)) for one in (ours, plain(ours))]
+    ratios = np.divide(*take_turns(timers, options.rounds, warm=True)[::-1])
+    print(f"  {np.median(ratios):.2f}x as fast as the plain one ({ratios.min():.2f} to {ratios.max():.2f})")
+
+
 def convs(options: argparse.Namespace) -> None:
     timers = [timer(stepper(mmcl("mmcl_vig_s", conv), options.batch)) for conv in CONVS]
     medians = np.median(take_turns(timers, options.rounds, warm=True), axis=1)
@@ -187,9 +195,9 @@ def learning(options: argparse.Namespace) -> None:
 
 
 def main() -> None:
-    parts = {"convs": convs, "waiting": waiting, "learning": learning}
+    parts = {"step": step, "convs": convs, "waiting": waiting, "learning": learning}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", default=list(parts)[:2])
+    parser.add_argument("parts", nargs="*", default=list(parts)[:3])
     parser.add_argument("--batch", type=int, default=8, help="of the ViG-S steps")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--faces", type=int, default=5000, help="that each learning run trains on")

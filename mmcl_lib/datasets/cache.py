@@ -7,6 +7,7 @@ their records. It appears whole or not at all and never changes, so a killed bui
 import hashlib
 from collections.abc import Iterator
 from functools import partial
+from io import FileIO
 from pathlib import Path
 
 import numpy as np
@@ -43,8 +44,12 @@ def cached_crops(wanted: pd.DataFrame, size: int) -> pd.DataFrame:
 
 
 def read_crop(shard: str, slot: int, size: int) -> np.ndarray:
-    length = size * size * 3
-    return np.fromfile(shard, np.uint8, length, offset=int(slot) * length).reshape(size, size, 3)
+    crop = np.empty((size, size, 3), np.uint8)
+    with FileIO(shard) as file:  # np.fromfile takes several times as long to set up
+        file.seek(int(slot) * crop.size)
+        if file.readinto(crop.data) < crop.size:
+            raise OSError(f"The crop cache {shard} was cut short. Delete it, and run again.")
+    return crop
 
 
 def _hash(content: bytes) -> int:
