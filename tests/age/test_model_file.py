@@ -17,11 +17,13 @@ from mmcl_lib.faces import portraits
 VERSION_1 = Path(__file__).with_name("version_1.safetensors")
 
 
-def test_a_model_of_format_version_1_gives_the_ages_that_it_gave_when_saved():
-    model = AgeEstimator.load(VERSION_1).model
+@pytest.mark.parametrize("version", range(1, model_file.VERSION + 1))
+def test_a_model_of_each_format_version_gives_the_ages_that_it_gave_when_saved(version):
+    file = VERSION_1.with_stem(f"version_{version}")
+    model = AgeEstimator.load(file).model
     ramp = np.add.outer(np.arange(36), np.arange(36))[..., None] * np.array([1, 2, 3])
     crops = np.array([(ramp + offset) % 256 for offset in (0, 60, 120)], np.uint8)
-    expected = np.loadtxt(VERSION_1.with_suffix(".txt"))
+    expected = np.loadtxt(file.with_suffix(".txt"))
     assert model.answering(Reader(model.network)(crops)) == pytest.approx(expected, abs=0.05)
     assert [stage["stage"] for stage in model.history] == ["fine-tuning", "ML-IELM and ranges", "correction"]
     assert len(model.seen) == 320
