@@ -46,7 +46,7 @@ def stored_tokens(
     encoder, stem, shape = reader.encoder, reader.encoder.stem, reader.encoder.architecture
     if not isinstance(stem, ClipStem):
         raise ValueError(f"Only a frozen stem's views can be stored, and {shape.stem} learns. Use mmcl_clip.")
-    settings = shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
+    settings = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
 
     def tokens(views: Tensor) -> tuple[np.ndarray]:
         return (stem.tokens(encoder.normalise(views[0])).half().cpu().numpy(),)

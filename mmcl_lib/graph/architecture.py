@@ -7,7 +7,7 @@ from dataclasses import dataclass
 class Architecture:
     """All that is needed to build an encoder again. The defaults are ViG-S (Han et al. 2022)."""
 
-    stem: str = "vig"  # "vig", "clip", or the name of a timm network such as "resnet50.a1_in1k"
+    stem: str = "vig"  # "vig", "clip", "clip_mixed", or a timm network such as "resnet50.a1_in1k"
     stem_depth: int = 4  # vig: halvings of the image; clip: transformer blocks; timm: the last stage kept
     width: int = 320
     depth: int = 16
@@ -25,4 +25,5 @@ ENCODERS = {
     "mmcl_resnet18": Architecture("resnet18.a1_in1k", 3, width=256, depth=4, expansion=2, image_size=112),
     "mmcl_resnet50": Architecture("resnet50.a1_in1k", 3, depth=8),
     "mmcl_clip": Architecture("clip", 9, width=384, depth=2),
+    "mmcl_clip_mixed": Architecture("clip_mixed", 12, width=384, depth=2, expansion=2),
 }

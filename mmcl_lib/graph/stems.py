@@ -1,5 +1,6 @@
 """Stems turn an image (B, 3, H, W) into one node for each patch (B, N, C), in reading order."""
 
+from functools import partial
 from itertools import pairwise
 from typing import Any, Self
 
@@ -16,6 +17,7 @@ CLIP_FILE = {
     "hf_hub_id": "timm/vit_base_patch16_clip_224.openai",
     "hf_hub_filename": "open_clip_model.safetensors",
 }
+CLIP_MIXED = {"clip": 1, "clip_mixed": 4}  # how many blocks each of these stems averages
 
 
 class Stem(nn.Module):
@@ -56,13 +58,17 @@ class TimmStem(Stem):
 
 
 class ClipStem(Stem):
-    """The first blocks of CLIP ViT-B/16, frozen and always pretrained, then a trainable projection."""
+    """The first blocks of CLIP ViT-B/16, frozen and always pretrained, then a trainable projection.
+
+    Its tokens are the mean over the last `mixed` of those blocks: the earlier see texture, the later meaning.
+    """
 
     patch_size = 32  # a node is 2×2 of CLIP's patches
     pretrained = True
 
-    def __init__(self, depth: int, width: int) -> None:
+    def __init__(self, depth: int, width: int, mixed: int) -> None:
         super().__init__()
+        self.mixed = min(mixed, depth)
         clip = _timm_network(
             CLIP, True, num_classes=0, dynamic_img_size=True, pretrained_cfg_overlay=CLIP_FILE
         )
@@ -80,12 +86,13 @@ class ClipStem(Stem):
     @torch.no_grad()
     def tokens(self, images: Tensor) -> Tensor:
         """The frozen part, which can be cached: (B, 1 + N, 768), the class token and then the patches."""
-        tokens = self.frozen.forward_features(images.to(self.frozen.pos_embed.dtype))
-        tokens = F.layer_norm(
-            tokens, tokens.shape[-1:]
-        )  # before pooling, or a few huge tokens drown the rest
-        grid = tokens[:, 1:].mT.unflatten(2, (images.shape[2] // 16, -1))
-        return torch.cat([tokens[:, :1], F.avg_pool2d(grid, 2).flatten(2).mT], dim=1)
+        blocks = self.frozen.forward_intermediates(
+            images.to(self.frozen.pos_embed.dtype),
+            self.mixed,
+            return_prefix_tokens=True,
+            intermediates_only=True,
+        )
+        return torch.stack([_pooled(*block) for block in blocks]).float().mean(dim=0)
 
     def project(self, tokens: Tensor) -> Tensor:
         """The trainable part: (B, 1 + N, 768) -> (B, N, C). Every node also hears the class token."""
@@ -96,11 +103,18 @@ class ClipStem(Stem):
         return self.project(self.tokens(images))
 
 
+def _pooled(patches: Tensor, class_token: Tensor) -> Tensor:
+    """From (B, C, H, W) and (B, 1, C). Normalised first, or a few huge tokens would drown the rest."""
+    normalised = partial(F.layer_norm, normalized_shape=class_token.shape[-1:])
+    grid = normalised(patches.movedim(1, -1)).movedim(-1, 1)
+    return torch.cat([normalised(class_token), F.avg_pool2d(grid, 2).flatten(2).mT], dim=1)
+
+
 def build_stem(architecture: Architecture, pretrained: bool) -> Stem:
     if architecture.stem == "vig":
         return VigStem(architecture.stem_depth, architecture.width)
-    if architecture.stem == "clip":
-        return ClipStem(architecture.stem_depth, architecture.width)
+    if architecture.stem in CLIP_MIXED:
+        return ClipStem(architecture.stem_depth, architecture.width, CLIP_MIXED[architecture.stem])
     return TimmStem(architecture.stem, architecture.stem_depth, architecture.width, pretrained)
 
 

@@ -56,6 +56,20 @@ def test_cached_clip_tokens_give_the_features_of_the_image(downloads):
     torch.testing.assert_close(nodes, for_inference(encoder).forward_features(images), atol=5e-3, rtol=0)
 
 
+@pytest.mark.parametrize(("stem", "blocks"), [("clip", [4]), ("clip_mixed", [1, 2, 3, 4])])
+def test_clips_tokens_are_the_mean_of_its_last_blocks_normalised_and_pooled(downloads, stem, blocks):
+    stem = GraphEncoder(replace(ENCODERS["mmcl_clip"], stem=stem, stem_depth=5)).stem
+    images, outputs = torch.randn(2, 3, 64, 64), []
+    for index in blocks:
+        stem.frozen.blocks[index].register_forward_hook(lambda block, given, output: outputs.append(output))
+    stem.frozen.forward_features(images)
+    each = torch.stack(outputs)
+    mean = ((each - each.mean(-1, keepdim=True)) / each.std(-1, correction=0, keepdim=True)).mean(0)
+    groups = [[0], [1, 2, 5, 6], [3, 4, 7, 8], [9, 10, 13, 14], [11, 12, 15, 16]]
+    expected = torch.stack([mean[:, group].mean(1) for group in groups], dim=1)
+    torch.testing.assert_close(stem.tokens(images), expected, atol=1e-3, rtol=0)
+
+
 def test_offline_the_error_says_what_to_do(monkeypatch):
     def offline(*_, **__):
         raise LocalEntryNotFoundError("no connection")
