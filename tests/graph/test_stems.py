@@ -16,7 +16,7 @@ def downloads(monkeypatch):
 
     def without_the_hub(name, pretrained, **options):
         asked.append(pretrained)
-        return create(name, **options, **({"depth": 2} if "clip" in name else {}))
+        return create(name, **options, **({"depth": 5} if "clip" in name else {}))
 
     monkeypatch.setattr(timm, "create_model", without_the_hub)
     torch.manual_seed(0)
