@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
+from sklearn.decomposition import PCA
 
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.correction import no_correction
@@ -14,7 +15,7 @@ from mmcl_lib.age.labels import sides
 from mmcl_lib.age.model import AgeModel, Answering
 from mmcl_lib.age.model_file import load_weights, stored_weights
 from mmcl_lib.age.network import Reader, Reading, TestCrops
-from mmcl_lib.age.objective import AgeObjective, Supervision
+from mmcl_lib.age.objective import TRAITS, AgeObjective, Supervision
 from mmcl_lib.age.ranges import calibrate_each
 from mmcl_lib.age.tokens import TokenObjective, read_tokens, stored_tokens
 from mmcl_lib.datasets import AlignedFaces, aligned_faces, hold_out
@@ -84,9 +85,16 @@ def train_network(
     tokens = stored_tokens(network, faces, views, how.augmentation) if views else None
     live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
     if teacher and not live:
-        ages = ages + how.teaching * (opinions(teacher, faces) - ages)
+        opinion = opinions(teacher, faces)
+        ages = ages + how.teaching * (opinion.median - ages)
+        if how.imitation:
+            ages = np.column_stack([ages, traits(opinion.features)])
+    elif how.imitation:
+        raise ValueError(
+            "imitation needs a teacher's stored features. Set teacher, and live_teacher to false."
+        )
     if tokens:
-        ages = np.tile(ages, views)
+        ages = np.concatenate([ages] * views)
         history = train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
     else:
         history = train(AgeObjective(network, how, live), faces, settings.schedule, folder, seed, ages)
@@ -99,12 +107,18 @@ def train_network(
     return model.having_seen(stage, faces.table), history
 
 
-def opinions(teacher: AgeModel, faces: AlignedFaces) -> np.ndarray:
-    """The ages by the teacher's own head, from each face's centre view. A frozen stem's work is kept."""
+def opinions(teacher: AgeModel, faces: AlignedFaces) -> Reading:
+    """What the teacher's network makes of each face's centre view. A frozen stem's work is kept."""
     faces, reader = aligned_faces(faces.table, teacher.crop_size), Reader(teacher.network)
     if isinstance(teacher.network.encoder.stem, ClipStem):
-        return read_tokens(reader, stored_tokens(teacher.network, faces, 1, None)).median
-    return read_faces(reader, faces).median
+        return read_tokens(reader, stored_tokens(teacher.network, faces, 1, None))
+    return read_faces(reader, faces)
+
+
+def traits(features: np.ndarray) -> np.ndarray:
+    """The main directions of a teacher's features, whitened so that age does not drown out the others."""
+    whitened = PCA(min(TRAITS, *features.shape), whiten=True, svd_solver="full").fit_transform(features)
+    return np.pad(whitened, [(0, 0), (0, TRAITS - whitened.shape[1])])
 
 
 def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> tuple[AgeModel, pd.DataFrame]:

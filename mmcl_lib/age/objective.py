@@ -5,12 +5,14 @@ from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
-from torch import Generator, Tensor
+from torch import Generator, Tensor, nn
 
 from mmcl_lib.age.network import YEARS, AgeNetwork
 from mmcl_lib.training.augmentation import PHOTOS, Augmentation, move, spoil
 from mmcl_lib.training.objective import Objective
 from mmcl_lib.training.schedule import check_settings
+
+TRAITS = 48  # how many principal directions of a teacher's features can be imitated
 
 
 @dataclass(frozen=True)
@@ -20,9 +22,11 @@ class Supervision:
     teaching: float = 0.7  # with a teacher: its share of the target
     blend: float = 0.5  # with a teacher: the share of views blended with another face, which it alone labels
     steadiness: float = field(default=0.0, repr=False)  # the weight of `disagreement`; it doubles the views
+    imitation: float = field(default=0.0, repr=False)  # the weight of predicting a stored teacher's traits
 
     def __post_init__(self) -> None:
-        check_settings(self, dropout=(0, 1), teaching=(0, 1), blend=(0, 1), steadiness=(0, math.inf))
+        weights = dict.fromkeys(("steadiness", "imitation"), (0, math.inf))
+        check_settings(self, dropout=(0, 1), teaching=(0, 1), blend=(0, 1), **weights)
 
 
 def soft_label(ages: Tensor) -> Tensor:
@@ -48,29 +52,40 @@ def disagreement(logits: Tensor, target: Tensor) -> Tensor:
 
 
 class AgeObjective(Objective):
-    """Trains `network` in place. A teacher labels each view as it is framed, before it is spoilt."""
+    """Trains `network` in place. A teacher labels each view as it is framed, before it is spoilt.
+
+    A label is an age or, with `imitation`, an age and then the face's traits.
+    """
 
     def __init__(self, network: AgeNetwork, settings: Supervision, teacher: AgeNetwork | None = None) -> None:
         super().__init__()
         self.network, self.settings, self.teacher = network, settings, teacher
         if teacher:
             teacher.requires_grad_(False)
+        if settings.imitation:
+            self.traits = nn.Parameter(torch.zeros(network.encoder.num_features, TRAITS))
 
     def extra_repr(self) -> str:
-        steady = f", steadiness={weight}" if (weight := self.settings.steadiness) else ""
-        return f"{self.settings}, {self.network.encoder.architecture}{steady}"
+        weights = {"steadiness": self.settings.steadiness, "imitation": self.settings.imitation}
+        used = "".join(f", {name}={weight}" for name, weight in weights.items() if weight)
+        return f"{self.settings}, {self.network.encoder.architecture}{used}"
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
         if self.settings.steadiness:
             crops, labels = torch.cat([crops, crops]), torch.cat([labels, labels])
-        features, target = self.features_and_target(crops, soft_label(labels), generator)
-        features = F.dropout(features, self.settings.dropout, self.training)
+        ages, traits = labels.view(len(labels), -1).tensor_split([1], dim=1)
+        features, target = self.features_and_target(crops, soft_label(ages[:, 0]), generator)
+        thinned = F.dropout(features, self.settings.dropout, self.training)
         with torch.autocast(crops.device.type, enabled=False):
-            logits = self.network.years(features.float())
+            logits = self.network.years(thinned.float())
             scalars = age_loss(logits, target)
             if self.settings.steadiness:
                 scalars["disagreement"] = disagreement(logits, target)
                 scalars["loss"] = scalars["loss"] + self.settings.steadiness * scalars["disagreement"]
+            if self.settings.imitation:
+                standard = F.batch_norm(features.float(), None, None, training=True)
+                scalars["imitation"] = F.mse_loss(standard @ self.traits, traits)
+                scalars["loss"] = scalars["loss"] + self.settings.imitation * scalars["imitation"]
         return scalars
 
     def features_and_target(

@@ -10,10 +10,11 @@ from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.finetuning import fit_head, split_faces, train_network
 from mmcl_lib.age.network import Reader
-from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement, soft_label
+from mmcl_lib.age.objective import TRAITS, AgeObjective, Supervision, disagreement, soft_label
 from mmcl_lib.datasets import aligned_faces
 from mmcl_lib.experiments.finetuning import SMOKE
 from mmcl_lib.training.augmentation import Augmentation
+from mmcl_lib.training.schedule import Schedule
 
 
 def test_a_trained_model_beats_the_constant_guess_on_new_people(tiny, drawn):
@@ -76,6 +77,20 @@ def test_a_teachers_stored_ages_take_the_place_of_wrong_labels(tiny, drawn, tmp_
         pupil, _ = train_network(tiny, faces, settings, tmp_path, seed=0, teacher=tiny)
         errors.append(np.abs(read_faces(Reader(pupil.network), faces).median - drawn[0].age).mean())
     assert errors[0] < 10 < errors[1]
+
+
+def test_a_pupil_learns_to_predict_its_teachers_traits(tiny, drawn, tmp_path):
+    faces = aligned_faces(drawn[0], tiny.crop_size)
+    how, schedule = (
+        Supervision(Augmentation(shift=0, mirror=False), imitation=5),
+        Schedule(10, 16, learning_rate=0.01),
+    )
+    settings = replace(SMOKE, schedule=schedule, supervision=how, live_teacher=False)
+    _, history = train_network(tiny, faces, settings, tmp_path, seed=0, teacher=tiny)
+    unexplained = TRAITS * history.imitation[-10:].mean()  # over an epoch; each of 32 directions starts at 1
+    assert unexplained < 30
+    with pytest.raises(ValueError, match="imitation needs a teacher"):
+        train_network(tiny, faces, settings, tmp_path, seed=0)
 
 
 def test_a_head_fitted_to_the_networks_ages_is_deaf_to_the_training_labels(tiny, drawn):

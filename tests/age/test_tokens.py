@@ -41,7 +41,9 @@ def test_the_first_view_reads_as_the_face_does_and_the_second_differs(frozen, dr
     assert np.array_equal(tokens[41], tokens[[3, 41]][1])
     assert centre == pytest.approx(expected.features, abs=2e-3)
     assert np.abs(augmented - centre).max(axis=1).min() > 0.01
-    assert opinions(frozen, aligned_faces(drawn[0][:40], 36)) == pytest.approx(expected.median, abs=0.05)
+    assert opinions(frozen, aligned_faces(drawn[0][:40], 36)).median == pytest.approx(
+        expected.median, abs=0.05
+    )
 
 
 def test_the_stem_sees_only_what_the_cache_lacks(frozen, drawn, monkeypatch):
