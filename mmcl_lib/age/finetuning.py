@@ -24,6 +24,8 @@ from mmcl_lib.graph.stems import ClipStem
 from mmcl_lib.training.loop import train
 from mmcl_lib.training.schedule import Schedule, check_settings
 
+HEAD_STAGE = "ML-IELM and ranges"  # in a model's history; each such stage replaces the last
+
 
 @dataclass(frozen=True)
 class FineTuning:
@@ -147,4 +149,4 @@ def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> 
     reach = calibrate_each(calibration_ages, head.predict(calibration.features), calibration.spread, sources)
     answering = Answering(head, no_correction(views.features.shape[1]), reach, head.age_limits)
     held_out = pd.concat([parts.tune.table, parts.calibrate.table])
-    return replace(model, answering=answering).having_seen("ML-IELM and ranges", held_out), grid
+    return replace(model, answering=answering).having_seen(HEAD_STAGE, held_out), grid

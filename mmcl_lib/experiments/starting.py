@@ -5,6 +5,7 @@ from pathlib import Path
 
 import torch
 
+from mmcl_lib.age.finetuning import HEAD_STAGE
 from mmcl_lib.age.model import AgeModel
 from mmcl_lib.age.model_file import read_model
 from mmcl_lib.experiments.notebook import Run
@@ -86,4 +87,6 @@ def lineage(model: AgeModel) -> str:
         count = sum(part["faces"] for part in stage["data"])
         return f"{stage['stage']} ({count:,} images of {names})" if count else stage["stage"]
 
-    return "; then ".join(map(told, model.history)) or "random weights"
+    heads = [stage for stage in model.history if stage["stage"] == HEAD_STAGE]
+    kept = [stage for stage in model.history if not any(stage is replaced for replaced in heads[:-1])]
+    return "; then ".join(map(told, kept)) or "random weights"
