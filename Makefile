@@ -36,19 +36,25 @@ GPU := -p profile gpu -p pass_size 256 -p workers 3
 BOTH := -p datasets '["utkface","lap2016"]'
 HEAD := -p widths '[600,1200,1800]'
 FAST := $(BOTH) -p max_faces 30000 -p widths 600 -p group_borders '[4,12,21,30,40,52,66,76,88]'
+STEADY := -p erase 0.1 -p head_target network -p draws 3
+PUPIL := $(FAST) $(STEADY) -p epochs 9 -p batch_size 32 -p learning_rate 0.0008 -p steadiness 0.15 -p live_teacher false
 
 models: $(INSTALLED)  # train the shipped models again, with their reports; this wants a GPU
-	@$(call report,03_finetune,finetune_accurate,utkface lap2016,$(GPU) $(BOTH) $(HEAD) -p model mmcl_clip \
-		-p epochs 10 -p learning_rate 0.001 -p weight_decay 0.1 -p output runs/accurate)
+	@$(call report,03_finetune,finetune_clip,utkface lap2016,$(GPU) $(BOTH) $(HEAD) -p model mmcl_clip \
+		-p epochs 10 -p learning_rate 0.001 -p weight_decay 0.1 -p output runs/clip)
+	@$(call report,03_finetune,finetune_accurate,utkface lap2016,$(FAST) $(STEADY) -p model mmcl_clip_mixed -p stored_views 2 \
+		-p worn 0.75 -p epochs 3 -p batch_size 128 -p learning_rate 0.001 -p weight_decay 0.1 -p drop_path 0.1 \
+		-p test_crops mirror -p output runs/accurate)
 	cp runs/accurate/model.safetensors $(SHIPPED)/accurate.safetensors
 	@$(call report,02_pretrain,pretrain,utkface lap2016,$(GPU) $(BOTH) -p model mmcl_resnet18 -p monochrome true -p epochs 10 -p mask_ratio 0.5)
 	@$(call report,03_finetune,finetune_utkface_only,utkface,$(GPU) $(HEAD) -p model runs/pretrain/encoder.safetensors \
 		-p epochs 12 -p learning_rate 0.002 -p test_crops centre -p output runs/utkface_only)
 	@$(call report,03_finetune,finetune_both,utkface lap2016,$(FAST) -p model runs/utkface_only/model.safetensors \
 		-p epochs 13 -p learning_rate 0.001 -p output runs/both)
-	@$(call report,03_finetune,finetune_default,utkface lap2016,$(FAST) -p model runs/both/model.safetensors \
-		-p epochs 9 -p batch_size 32 -p learning_rate 0.0008 -p erase 0.1 -p steadiness 0.15 \
-		-p teacher accurate -p live_teacher false -p head_target network -p draws 3 -p output runs/default)
+	@$(call report,03_finetune,finetune_taught,utkface lap2016,$(PUPIL) -p model runs/both/model.safetensors \
+		-p teacher runs/clip/model.safetensors -p output runs/taught)
+	@$(call report,03_finetune,finetune_default,utkface lap2016,$(PUPIL) -p model runs/taught/model.safetensors \
+		-p teacher accurate -p imitation 2 -p output runs/default)
 	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two
