@@ -55,7 +55,7 @@ def as_onnx() -> bytes:
 
     def conv(planes: str, layer: Convolution, kernel: np.ndarray, stride: int = 1) -> str:
         side, biases = kernel.shape[-1], np.ctypeslib.as_array(layer.biases, (layer.outputs,))
-        shape = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4, "strides": [stride] * 2}
+        shape: Any = {"kernel_shape": [side] * 2, "pads": [side // 2] * 4, "strides": [stride] * 2}
         planes = node("Conv", planes, kernel, biases, group=layer.outputs if layer.depthwise else 1, **shape)
         return node("Relu", planes) if layer.relu else planes
 
