@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import torch
 
@@ -22,17 +23,25 @@ class Start:
     default_model: str = "default"  # what `model="default"` means in this profile
     conv: str | None = None
     image_size: int | None = None
+    crop_size: int | None = None  # at `image_size`, the network sees the whole of the aligned square
     drop_path: float | None = None
     monochrome: bool | None = None
 
 
 def starting_model(run: Run, start: Start) -> AgeModel:
     """`model` is a shipped model, a saved one, an encoder's name, or the ViG authors' checkpoint (.pth)."""
-    name = start.default_model if run.model == "default" else run.model
-    changes = {
-        key: value for key, value in asdict(start).items() if key != "default_model" and value is not None
-    }
+    changes = {key: value for key, value in asdict(start).items() if value is not None}
+    default, crop_size = changes.pop("default_model"), changes.pop("crop_size", None)
     torch.manual_seed(run.seed)
+    model = _named(default if run.model == "default" else run.model, changes)
+    if crop_size in (None, model.crop_size):
+        return model
+    if crop_size < (seen := model.network.encoder.architecture.image_size):
+        raise ValueError(f"crop_size must be at least the {seen} px that the network sees, not {crop_size}.")
+    return replace(model, crop_size=crop_size, answering=None)
+
+
+def _named(name: str, changes: dict[str, Any]) -> AgeModel:
     if name in ENCODERS:
         return AgeModel.fresh(replace(ENCODERS[name], **changes))
     if {".pth", ".pt"} & set(Path(name).suffixes):
