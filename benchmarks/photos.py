@@ -90,6 +90,9 @@ def large(options: argparse.Namespace, folder: Path) -> None:
     for place, side in enumerate((175, 230, 290, 580, 1160)):  # faces of 30 to 200 px
         scene.paste(collins.resize((side, side)), (1100 * place + 100, 600 * place + 100))
     scene.save(folder / "five small faces.jpg", quality=90)
+    sideways = Image.Exif()
+    sideways[0x0112] = 6
+    scene.rotate(90, expand=True).save(folder / "five small faces, sideways.jpg", quality=90, exif=sideways)
     hopper.resize((4000, 6000), box=(175, 95, 355, 365)).save(folder / "one full-frame face.jpg", quality=90)
     del scene
     for path in list_photos(folder):

@@ -1,6 +1,6 @@
 """The one crop rule: search a photo for faces, look at each again closely, and cut it out aligned.
 
-Points are complex numbers x + iy, so that a similarity transform is `centre + axis * point`.
+Points are complex numbers x + iy, as in `cutting`.
 """
 
 import cmath
@@ -12,7 +12,9 @@ from itertools import product
 import cv2
 import numpy as np
 
-from mmcl_lib.faces.reading import PhotoSource, read_photo, read_scaled
+from mmcl_lib.faces.cutting import MIDDLE, cut, pyramid_of
+from mmcl_lib.faces.pixels import Decoded
+from mmcl_lib.faces.reading import PhotoSource, decode, read_photo
 from mmcl_lib.faces.yunet import Detector, detector
 
 CROP_RULE = "yunet-utkface-square-1"
@@ -24,8 +26,8 @@ LEAST_SQUARES = np.linalg.pinv(np.column_stack([np.ones(5), TEMPLATE]))  # landm
 LIKELY, SURE = 0.73, 0.89  # scores at a close look: enough for a face, and for knowing which way is up
 WINDOW, SQUARE = 96, 72  # the sides of a close look, and of the face's square within it
 COARSE, PORTRAIT, FINE = 0.25, 0.38, 0.64  # scales of the copies that are searched
-TILE, OVERLAP = 640, 64
-MIDDLE = 0.5 + 0.5j
+TILE, OVERLAP = 384, 64
+LONGEST_SIDE = 32_000  # OpenCV cannot warp a longer panorama
 
 
 @dataclass(frozen=True)
@@ -53,16 +55,18 @@ class Sighting:
 def find_faces(source: PhotoSource, size: int) -> list[Face]:
     """Every face in a photo, largest first."""
     detect = detector()
-    pixels, scale = read_scaled(source, 32_000)  # OpenCV cannot warp a longer panorama
-    pyramid = [pixels]
-    while min(pyramid[-1].shape[:2]) >= 32:
-        pyramid.append(_halved(pyramid[-1]))
-    faces = []
-    for seen in _sightings(pyramid, detect):
-        ends = seen.box_centre + seen.box_size * np.array([-0.5, 0.5])
-        corners = np.clip(ends.view(float).reshape(2, 2), 0, pixels.shape[1::-1]) * scale
-        (left, top), (right, bottom) = np.rint(corners).astype(int).tolist()
-        faces.append(Face(left, top, right - left, bottom - top, _cut(pyramid, seen.centre, seen.axis, size)))
+    photo = decode(source, LONGEST_SIDE, preview=True)
+    pyramid, scale, halved = pyramid_of(photo.pixels()), photo.scale, photo.halved
+    del photo
+    sightings = _sightings(pyramid, detect, 2 if halved else 1)
+    boxes = [_box(seen, pyramid[0].shape[1::-1], scale) for seen in sightings]
+    crops = [cut(pyramid, seen.centre, seen.axis, size) for seen in sightings]
+    del pyramid
+    if halved and (small := [i for i, seen in enumerate(sightings) if abs(seen.axis) < size]):
+        photo = decode(source, LONGEST_SIDE)
+        for i in small:
+            crops[i] = _sharper(photo, detect, sightings[i], scale / photo.scale, size)
+    faces = [Face(*box, crop=crop) for box, crop in zip(boxes, crops, strict=True)]
     return sorted(faces, key=lambda face: (-face.width * face.height, face.x, face.y))
 
 
@@ -75,13 +79,29 @@ def centre_crop(source: PhotoSource, size: int) -> np.ndarray:
     return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA if side > size else cv2.INTER_LINEAR)
 
 
-def _sightings(pyramid: list[np.ndarray], detect: Detector) -> list[Sighting]:
+def _box(seen: Sighting, within: tuple[int, ...], scale: float) -> tuple[int, int, int, int]:
+    ends = seen.box_centre + seen.box_size * np.array([-0.5, 0.5])
+    corners = np.clip(ends.view(float).reshape(2, 2), 0, within) * scale
+    (left, top), (right, bottom) = np.rint(corners).astype(int).tolist()
+    return left, top, right - left, bottom - top
+
+
+def _sharper(photo: Decoded, detect: Detector, seen: Sighting, zoom: float, size: int) -> np.ndarray:
+    """The crop of a face that was small in the preview, aligned again on the photo's own pixels."""
+    centre, axis = seen.centre * zoom, seen.axis * zoom
+    left, top = (max(0, round(middle - 1.5 * abs(axis))) for middle in (centre.real, centre.imag))
+    pyramid = pyramid_of(photo.pixels(left, top, round(3 * abs(axis))))
+    seen = _examined(pyramid, detect, replace(seen, centre=centre - complex(left, top), axis=axis))
+    return cut(pyramid, seen.centre, seen.axis, size)
+
+
+def _sightings(pyramid: list[np.ndarray], detect: Detector, zoom: int) -> list[Sighting]:
     """The faces of the photo as it stands or, with no sure one, of the quarter turn that shows them best."""
     best: list[Sighting] = []
     to_beat = 0.0
     for turns in (0, 1, 3, 2):  # scans have no EXIF to say which way is up
         found: list[Sighting] = []
-        for guess in _search(pyramid, detect, turns):
+        for guess in _search(pyramid, detect, turns, zoom):
             if not any(_same(guess, seen) for seen in found):
                 seen = _examined(pyramid, detect, guess)
                 if seen.score >= LIKELY and not any(_same(seen, other) for other in found):
@@ -94,22 +114,22 @@ def _sightings(pyramid: list[np.ndarray], detect: Detector) -> list[Sighting]:
     return best
 
 
-def _search(pyramid: list[np.ndarray], detect: Detector, turns: int) -> list[Sighting]:
+def _search(pyramid: list[np.ndarray], detect: Detector, turns: int, zoom: int) -> list[Sighting]:
     """Whatever might be a face, best first. YuNet sees faces of about 15 to 250 px, so it searches copies.
 
     The finest copy costs the most. A portrait gets a coarser one and a close-up none, which leaves out
-    bystanders under about 40 and 60 px.
+    bystanders under about 40 and 60 px. `zoom` makes up for a photo that was read at half size.
     """
     shorter, longer = sorted(pyramid[0].shape[:2])
     guesses: list[Sighting] = []
-    scale = COARSE
+    scale = zoom * COARSE
     while shorter * scale > 64:
         guesses += _scan(pyramid, detect, turns, scale)
         scale /= 4
     share = max((guess.box_size.imag / shorter for guess in guesses if guess.score >= SURE), default=0)
     if share < 1 / 2:
-        finest = PORTRAIT if share > 1 / 4 else FINE
-        guesses += _scan(pyramid, detect, turns, min(1, max(finest, 128 / longer)))
+        finest = zoom * (PORTRAIT if share > 1 / 4 else FINE)
+        guesses += _scan(pyramid, detect, turns, min(zoom, max(finest, 128 / longer)))
     return sorted(guesses, key=lambda guess: -guess.score)
 
 
@@ -156,7 +176,7 @@ def _look(pyramid: list[np.ndarray], detect: Detector, guess: Sighting, shown: i
     When only the face's square is `shown`, a tight crop aligns as its whole photo does.
     """
     step = guess.axis / SQUARE
-    window = _cut(pyramid, guess.centre, step * shown, shown, cv2.BORDER_CONSTANT)
+    window = cut(pyramid, guess.centre, step * shown, shown, cv2.BORDER_CONSTANT)
     middle = window[shown // 2 - 20 : shown // 2 + 20, shown // 2 - 20 : shown // 2 + 20]
     gain = min(4, max(1, 160 / (1 + float(np.ptp(middle)))))  # YuNet doubts dim and faded faces
     if gain > 1:
@@ -185,19 +205,3 @@ def _sighting(row: np.ndarray, origin: complex, step: complex, score: float) -> 
 
 def _same(one: Sighting, other: Sighting) -> bool:
     return abs(one.box_centre - other.box_centre) < 0.3 * max(abs(one.box_size), abs(other.box_size))
-
-
-def _cut(
-    pyramid: list[np.ndarray], centre: complex, axis: complex, size: int, border: int = cv2.BORDER_REPLICATE
-) -> np.ndarray:
-    """Resample a square at twice the size, from a level no finer than that, and halve it: no aliasing."""
-    level = min(int(math.log2(max(1, abs(axis) / size / 1.25))), len(pyramid) - 1)
-    step = axis / (2 * size) / 2**level
-    first = (centre - axis * MIDDLE) / 2**level + (step - 1) * MIDDLE  # from edges to centres
-    matrix = np.array([[step.real, -step.imag, first.real], [step.imag, step.real, first.imag]])
-    flags = cv2.INTER_LINEAR | cv2.WARP_INVERSE_MAP
-    return _halved(cv2.warpAffine(pyramid[level], matrix, (2 * size,) * 2, flags=flags, borderMode=border))
-
-
-def _halved(image: np.ndarray) -> np.ndarray:
-    return cv2.resize(image, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)

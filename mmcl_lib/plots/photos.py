@@ -8,7 +8,7 @@ import matplotlib
 import pandas as pd
 from PIL import Image, ImageDraw, ImageFont, ImageOps
 
-from mmcl_lib.faces.reading import PhotoSource, read_scaled
+from mmcl_lib.faces.reading import PhotoSource, decode
 from mmcl_lib.plots.theme import COLOURS
 
 FONT = Path(matplotlib.get_data_path(), "fonts", "ttf", "DejaVuSans.ttf")
@@ -18,8 +18,8 @@ CELL, GAP, CAPTION = 400, 12, 28  # pixels of a contact sheet
 
 def annotate(photo: PhotoSource, faces: pd.DataFrame, longest_side: int = 1600) -> Image.Image:
     """The upright photo with a box, an age and its range for each of its rows from `predict`."""
-    pixels, scale = read_scaled(photo, longest_side)
-    image = Image.fromarray(pixels)
+    decoded = decode(photo, longest_side)
+    image, scale = Image.fromarray(decoded.pixels()), decoded.scale
     draw = ImageDraw.Draw(image)
     for face in faces.dropna(subset="x").to_dict("records"):
         x, y, width, height = (face[key] / scale for key in ("x", "y", "width", "height"))

@@ -1,4 +1,5 @@
 import os
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -9,6 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
 from mmcl_lib.faces import centre_crop, find_faces, finding, map_photos, portraits, read_photo, reading
+from mmcl_lib.faces.cutting import cut, pyramid_of
 
 HOPPER, COLLINS = (Image.open(path).convert("RGB") for path in portraits())
 HEAD = COLLINS.crop((125, 20, 325, 220))  # the face is about 88 px wide, centred near (100, 101)
@@ -46,16 +48,14 @@ def test_the_box_is_on_the_face_and_the_crop_is_rgb():
 def test_a_cut_puts_each_point_where_the_transform_says(angle, side, shift):
     ramp = np.dstack([*np.meshgrid(np.arange(256), np.arange(256))] * 2).astype(np.float32) + 0.5
     middle, axis = 128 + 128j + shift / 2, side * np.exp(1j * angle)
-    crop = finding._cut([ramp, finding._halved(ramp)], middle, axis, 16)
+    crop = cut(pyramid_of(ramp), middle, axis, 16)
     expected = middle + axis * complex(12.5 / 16 - 0.5, 3.5 / 16 - 0.5)
     assert crop[3, 12, :2] == pytest.approx((expected.real, expected.imag), abs=0.1)
 
 
 def test_fine_stripes_shrink_to_grey():
-    pyramid = [np.tile(np.array([0, 255], np.uint8)[:, None], (1024, 512, 3))]
-    for _ in range(5):
-        pyramid.append(finding._halved(pyramid[-1]))
-    assert np.ptp(finding._cut(pyramid, 512 + 512j, 610 + 30j, 32)) < 5
+    pyramid = pyramid_of(np.tile(np.array([0, 255], np.uint8)[:, None], (1024, 512, 3)))
+    assert np.ptp(cut(pyramid, 512 + 512j, 610 + 30j, 32)) < 5
 
 
 @pytest.mark.parametrize("degrees", [-30, 15, 90, 180, 270])
@@ -101,9 +101,27 @@ def test_faces_across_the_seams_of_tiles_are_found_once():
 def test_a_photo_read_at_reduced_size_has_full_size_boxes(tmp_path, monkeypatch):
     HOPPER.save(tmp_path / "photo.jpg")
     (face,) = find_faces(tmp_path / "photo.jpg", 32)
-    monkeypatch.setattr(finding, "read_scaled", lambda source, side: reading.read_scaled(source, side, 1000))
+    monkeypatch.setattr(finding, "decode", partial(reading.decode, pixels=1000))
     (reduced,) = find_faces(tmp_path / "photo.jpg", 32)
     assert (*centre(reduced), reduced.width) == pytest.approx((*centre(face), face.width), abs=10)
+
+
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_small_faces_in_a_previewed_jpeg_are_cut_from_its_full_size(tmp_path, monkeypatch, orientation):
+    heads = [(300, 550, 200), (700, 130, 88), (851, 1050, 50), (45, 45, 40)]
+    upright, exif = group((901, 1103), heads), Image.Exif()
+    upright.getexif()[0x0112] = {6: 8, 8: 6}.get(orientation, orientation)  # its inverse
+    exif[0x0112] = orientation
+    ImageOps.exif_transpose(upright).save(tmp_path / "photo.jpg", exif=exif, quality=95)
+    whole = find_faces(tmp_path / "photo.jpg", 96)
+    monkeypatch.setattr(reading, "PREVIEW_PIXELS", 1000)
+    faces = find_faces(tmp_path / "photo.jpg", 96)
+    assert [centre(face) for face in faces] == [pytest.approx(head[:2], abs=12) for head in heads]
+    for face, expected in zip(faces[1:], whole[1:], strict=True):
+        assert misalignment(face.crop, expected.crop) * face.width < 1.5  # pixels of the photo
+        assert (
+            cv2.Laplacian(face.crop, cv2.CV_32F).std() > 0.85 * cv2.Laplacian(expected.crop, cv2.CV_32F).std()
+        )
 
 
 def test_a_very_long_panorama_is_searched():
