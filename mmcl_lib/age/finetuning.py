@@ -14,10 +14,10 @@ from mmcl_lib.age.correction import no_correction
 from mmcl_lib.age.labels import sides
 from mmcl_lib.age.model import AgeModel, Answering
 from mmcl_lib.age.model_file import load_weights, stored_weights
-from mmcl_lib.age.network import Reader, Reading, TestCrops
+from mmcl_lib.age.network import AgeNetwork, Reader, Reading, TestCrops
 from mmcl_lib.age.objective import TRAITS, AgeObjective, Supervision
 from mmcl_lib.age.ranges import calibrate_each
-from mmcl_lib.age.tokens import TokenObjective, read_tokens, stored_tokens
+from mmcl_lib.age.tokens import TokenObjective, Tokens, read_tokens, stored_tokens
 from mmcl_lib.datasets import AlignedFaces, aligned_faces, hold_out
 from mmcl_lib.elm.search import HeadSettings, fit_age_head
 from mmcl_lib.graph.stems import ClipStem
@@ -42,6 +42,11 @@ class FineTuning:
         check_settings(self, head_views=(1, np.inf), stored_views=(0, np.inf))
         if self.stored_views and self.supervision.steadiness:
             raise ValueError("steadiness needs new views at every step. Set it or stored_views to 0.")
+
+    def tokens(self, network: AgeNetwork, faces: AlignedFaces) -> Tokens:
+        """The stored views. A network that will be shown the wide view learns from it too."""
+        augmentation, wide = self.supervision.augmentation, self.test_crops == "wide"
+        return stored_tokens(network, faces, self.stored_views, augmentation, wide)
 
 
 class Parts(NamedTuple):
@@ -84,7 +89,7 @@ def train_network(
     """A copy of the model with a trained network and no head yet, and the loss at each step."""
     network, how, ages = deepcopy(model.network), settings.supervision, faces.table.age.to_numpy(float)
     views = settings.stored_views
-    tokens = stored_tokens(network, faces, views, how.augmentation) if views else None
+    tokens = settings.tokens(network, faces) if views else None
     live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
     if teacher and not live:
         opinion = opinions(teacher, faces)
@@ -132,7 +137,7 @@ def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> 
     count = settings.stored_views or settings.head_views
     # The network knows its training photos too well; augmented views behave more like new faces.
     if settings.stored_views:
-        views = read_tokens(reader, stored_tokens(model.network, parts.train, count, augmentation))
+        views = read_tokens(reader, settings.tokens(model.network, parts.train))
     else:
         views = Reading.join(
             read_faces(reader, parts.train, augmentation, seed * count + n) for n in range(count)

@@ -6,13 +6,15 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor, nn
 
 from mmcl_lib.graph import GraphEncoder, for_inference
 from mmcl_lib.graph.hardware import best_device, best_precision
 
 YEARS = 121
-TestCrops = Literal["centre", "mirror", "five"]  # the centre; with its mirror image; with the four corners
+# The centre alone, or with: its mirror image; the whole crop, mirrored and shrunk to fit; the four corners.
+TestCrops = Literal["centre", "mirror", "wide", "five"]
 
 
 class AgeNetwork(nn.Module):
@@ -33,7 +35,11 @@ def fixed_views(crops: Tensor, size: int, test_crops: TestCrops = "centre") -> T
     views = [crops[:, top : top + size, left : left + size] for top, left in [(slack // 2,) * 2, *corners]]
     if test_crops == "mirror":
         views.append(views[0].flip(2))
-    return torch.stack(views).permute(0, 1, 4, 2, 3) / 255
+    shown = torch.stack(views).permute(0, 1, 4, 2, 3) / 255
+    if test_crops == "wide":
+        whole = F.interpolate(crops.flip(2).permute(0, 3, 1, 2) / 255, size, mode="bicubic")
+        return torch.stack([shown[0], whole.clamp(0, 1)])
+    return shown
 
 
 class Reading(NamedTuple):

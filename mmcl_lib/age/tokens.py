@@ -39,9 +39,12 @@ class Tokens(Images):
 
 
 def stored_tokens(
-    network: AgeNetwork, faces: Images, views: int, augmentation: Augmentation | None
+    network: AgeNetwork, faces: Images, views: int, augmentation: Augmentation | None, wide: bool = False
 ) -> Tokens:
-    """Every face's centre view, then `views` − 1 augmented ones. Only what the cache lacks is computed."""
+    """Every face's centre view, then `views` − 1 augmented ones, of which `wide` replaces the last.
+
+    Only what the cache lacks is computed.
+    """
     reader = Reader(network)
     encoder, stem, shape = reader.encoder, reader.encoder.stem, reader.encoder.architecture
     if not isinstance(stem, ClipStem):
@@ -49,11 +52,16 @@ def stored_tokens(
     settings = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
 
     def tokens(views: Tensor) -> tuple[np.ndarray]:
-        return (stem.tokens(encoder.normalise(views[0])).half().cpu().numpy(),)
+        return (stem.tokens(encoder.normalise(views[-1])).half().cpu().numpy(),)
 
     def shard(view: int, start: int) -> Path:
-        some, how = faces.take(slice(start, start + SHARD_FACES)), augmentation if view else None
-        key = describe((settings, view, how, some[:]))
+        is_wide = wide and 0 < view == views - 1
+        some, reader.test_crops = (
+            faces.take(slice(start, start + SHARD_FACES)),
+            "wide" if is_wide else "centre",
+        )
+        how = augmentation if view and not is_wide else None
+        key = describe((settings, "wide" if is_wide else view, how, some[:]))
         if not (file := cache_root() / "tokens" / f"{key}.npy").exists():
             (computed,) = map_views(tokens, reader, some, how, seed=int(key[:6], 16))
             with replacing(file) as scratch:

@@ -29,3 +29,10 @@ def test_the_soft_label_is_a_gaussian_that_widens_with_age():
 def test_the_loss_of_a_flat_guess():
     scalars = age_loss(torch.zeros(1, YEARS), soft_label(torch.tensor([40.0])))
     assert scalars["loss"].item() == pytest.approx(np.log(YEARS) + 0.1 * (60 - 40), abs=1e-4)
+
+
+def test_the_wide_view_is_the_whole_crop_mirrored():
+    ramp = (torch.arange(32) * 8 + 4).byte()[None, None, :, None].expand(1, 32, 32, 3)
+    centre, wide = fixed_views(ramp, 16, "wide")[:, 0, 0, 0] * 255
+    assert centre.tolist() == pytest.approx(range(68, 196, 8))
+    assert wide.tolist() == pytest.approx(range(248, 0, -16), abs=1)

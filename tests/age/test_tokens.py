@@ -46,6 +46,14 @@ def test_the_first_view_reads_as_the_face_does_and_the_second_differs(frozen, dr
     )
 
 
+def test_the_stored_centre_and_wide_views_are_those_of_a_prediction(frozen, drawn):
+    faces, reader = aligned_faces(drawn[0][:20], frozen.crop_size), Reader(frozen.network, "wide")
+    tokens = replace(SMOKE, stored_views=3, test_crops="wide").tokens(frozen.network, faces)
+    centre, _, wide = np.split(read_tokens(reader, tokens).features, 3)
+    assert (centre + wide) / 2 == pytest.approx(read_faces(reader, faces).features, abs=2e-3)
+    assert np.abs(wide - centre).max(axis=1).min() > 0.01
+
+
 def test_the_stem_sees_only_what_the_cache_lacks(frozen, drawn, monkeypatch):
     faces, seen, compute = aligned_faces(drawn[0][:40], frozen.crop_size), [], ClipStem.tokens
     monkeypatch.setattr(ClipStem, "tokens", lambda stem, views: seen.extend(views) or compute(stem, views))
