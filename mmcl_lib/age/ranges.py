@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 COVERAGE = 0.9
+UNDER_SEVEN = 0.95  # a margin: a range of two or three years is the first to fail on another collection
 BANDS = {"0–12": 0, "13–29": 13, "30–59": 30, "60+": 60}  # each band's first year
 # The parts of the bands. Infants and people in their twenties are many and easy, so one reach for a whole
 # band would fail the schoolchildren and teenagers in it.
@@ -53,7 +54,8 @@ def _tightened(
         low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
         scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))
         judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= ENOUGH]
-        needed = max((_conformal_quantile(scores[rows]) for rows in judges), default=reach[part])
+        share = COVERAGE if part else UNDER_SEVEN
+        needed = max((_conformal_quantile(scores[rows], share) for rows in judges), default=reach[part])
         reach[part] = max(needed, min(reach[part], 1))  # with none, a range could end at its own estimate
     return reach
 
@@ -66,6 +68,6 @@ def age_range(predicted: np.ndarray, spread: np.ndarray, reach: np.ndarray) -> t
     return low.min(axis=1), high.max(axis=1)
 
 
-def _conformal_quantile(scores: np.ndarray) -> float:
-    rank = math.ceil(COVERAGE * (len(scores) + 1))
+def _conformal_quantile(scores: np.ndarray, share: float = COVERAGE) -> float:
+    rank = math.ceil(share * (len(scores) + 1))
     return np.sort(scores)[min(rank, len(scores)) - 1]

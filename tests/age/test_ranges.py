@@ -45,7 +45,7 @@ def test_an_easy_data_set_does_not_narrow_the_ranges_of_a_hard_one():
     true, sources = rng.uniform(0, 90, 40_000), np.repeat(["easy", "hard"], 20_000)
     predicted = true + rng.normal(0, np.where(sources == "hard", 3, 1))
     reach = calibrate_each(true, predicted, np.ones_like(true), sources)
-    assert reach == pytest.approx([1.645 * 3] * 6, rel=0.05)  # a normal error's 90% point
+    assert reach / 3 == pytest.approx([1.96, *[1.645] * 5], rel=0.05)  # a normal error's 95% and 90% points
 
 
 def test_teenagers_are_covered_among_many_easy_adults_who_are_not_covered_too_often():
