@@ -29,8 +29,8 @@ class Moments:
         gram, cross = np.zeros((size, size), order="F"), np.zeros((size, targets.shape[1]))
         for block in filter(len, row_blocks(rows)):
             Z = design(X[block])
+            cross += Z.T @ targets[block]  # NumPy's work first, then SciPy's: see BLOCK_ROWS
             gram = dsyrk(1.0, Z.T, beta=1.0, c=gram, lower=True, overwrite_c=True)
-            cross += Z.T @ targets[block]
             del Z  # so that the next block can have its memory
         return cls(gram, cross)
 
