@@ -29,8 +29,11 @@ notebooks: $(INSTALLED)  # store new outputs for `make test`, after a change tha
 		$(BIN)/jupyter nbconvert --execute --inplace --coalesce-streams \
 		--ExecutePreprocessor.record_timing=False notebooks/*.ipynb; status=$$?; rm -r $$scratch; exit $$status
 
+# A report on drawn stand-in faces must never replace a real one, so each of its data sets needs unpacked files.
+unpacked = (cd "$${MMCL_DATA:-data}" && for set in $(1); do \
+	find -L $$set -iname '*.jpg' -o -iname '*.mat' 2>/dev/null | grep -q . || exit; done)
 # $(call report,notebook,report,data sets,parameters) runs a notebook into reports/, if its data sets are there.
-report = if (cd "$${MMCL_DATA:-data}" && ls -d . $(3) >/dev/null 2>&1); then TQDM_DISABLE=1 $(BIN)/papermill --log-level ERROR \
+report = if $(call unpacked,$(3)); then TQDM_DISABLE=1 $(BIN)/papermill --log-level ERROR \
 	notebooks/$(1).ipynb reports/$(2).ipynb -p record true -p show_faces false $(4); else echo "No $(3): $(2) is skipped."; fi
 GPU := -p profile gpu -p pass_size 256 -p workers 3
 BOTH := -p datasets '["utkface","lap2016"]'
@@ -40,11 +43,12 @@ STEADY := -p erase 0.1 -p head_target network -p draws 3
 PUPIL := $(FAST) $(STEADY) -p epochs 9 -p batch_size 32 -p learning_rate 0.0008 -p steadiness 0.15 -p live_teacher false
 
 models: $(INSTALLED)  # train the shipped models again, with their reports; this wants a GPU
+	@$(call unpacked,utkface lap2016) || { echo "This needs UTKFace and LAP-2016: see data/README.md."; exit 1; }
 	@$(call report,03_finetune,finetune_clip,utkface lap2016,$(GPU) $(BOTH) $(HEAD) -p model mmcl_clip \
 		-p epochs 10 -p learning_rate 0.001 -p weight_decay 0.1 -p output runs/clip)
-	@$(call report,03_finetune,finetune_accurate,utkface lap2016,$(FAST) $(STEADY) -p model mmcl_clip_mixed -p stored_views 2 \
-		-p worn 0.75 -p epochs 3 -p batch_size 128 -p learning_rate 0.001 -p weight_decay 0.1 -p drop_path 0.1 \
-		-p test_crops mirror -p output runs/accurate)
+	@$(call report,03_finetune,finetune_accurate,utkface lap2016,$(FAST) $(STEADY) -p model mmcl_clip_mixed -p stored_views 3 \
+		-p worn 0.75 -p epochs 2 -p batch_size 128 -p learning_rate 0.001 -p weight_decay 0.1 -p drop_path 0.1 \
+		-p test_crops wide -p output runs/accurate)
 	cp runs/accurate/model.safetensors $(SHIPPED)/accurate.safetensors
 	@$(call report,02_pretrain,pretrain,utkface lap2016,$(GPU) $(BOTH) -p model mmcl_resnet18 -p monochrome true -p epochs 10 -p mask_ratio 0.5)
 	@$(call report,03_finetune,finetune_utkface_only,utkface,$(GPU) $(HEAD) -p model runs/pretrain/encoder.safetensors \
@@ -58,6 +62,7 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two
+	@cd "$${MMCL_DATA:-data}"
 	@$(call report,04_morph2,morph2,morph2)
 	@$(call report,05_adience,adience,adience)
 	@$(call report,05_adience,adience_accurate,adience,-p model accurate)
@@ -67,7 +72,7 @@ reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters 
 	@$(call report,07_utkface,utkface_accurate,utkface,-p model accurate)
 	@$(call report,08_ablations,ablations,utkface,-p rerun all $(ABLATIONS))
 	@$(call report,09_genet,genet,orl yaleb pie)
-	@$(call report,10_speed,speed,,$(SPEED))
+	@$(if $(SPEED),$(call report,10_speed,speed,,$(SPEED)),echo "No peers in SPEED: speed is skipped.")
 	@$(call report,11_scorecard,scorecard)
 
 $(INSTALLED): pyproject.toml

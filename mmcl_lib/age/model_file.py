@@ -45,7 +45,7 @@ def write_model(model: AgeModel, path: StrPath) -> None:
 
 
 def read_model(name_or_path: StrPath) -> AgeModel:
-    arrays, metadata = _checked_contents(_located(name_or_path))
+    arrays, metadata = _checked_contents(locate(name_or_path))
     crop = json.loads(metadata["crop"])
     if crop["rule"] != CROP_RULE:
         raise ValueError(f"{name_or_path} needs the crop rule {crop['rule']!r}, which this release lacks.")
@@ -89,7 +89,7 @@ def load_weights(network: AgeNetwork, weights: Arrays) -> None:
     network.load_state_dict(downloaded | {name: torch.from_numpy(array) for name, array in weights.items()})
 
 
-def _located(name_or_path: StrPath) -> Path:
+def locate(name_or_path: StrPath) -> Path:
     shipped = {file.stem: file for file in SHIPPED.glob("*.safetensors")}
     path = shipped.get(str(name_or_path), Path(name_or_path).expanduser())
     if not path.is_file():

@@ -15,6 +15,7 @@ from mmcl_lib.age.batching import map_batches
 from mmcl_lib.age.model import Answering
 from mmcl_lib.age.network import Reader
 from mmcl_lib.faces import MIN_FACE_WIDTH, PhotoSource, UnreadablePhoto, find_faces, list_photos
+from mmcl_lib.faces.folders import thread_count
 
 BOX, AGES = ["x", "y", "width", "height"], ["age", "age_low", "age_high"]
 COLUMNS = {
@@ -32,7 +33,7 @@ def predict(
 ) -> pd.DataFrame:
     sources = _sources(photos)
     work = partial(_rows, reader=reader, answering=answering, crop_size=crop_size)
-    a_core = -(-len(sources) // (os.cpu_count() or 1))  # a few photos still use each core
+    a_core = -(-len(sources) // thread_count())  # a few photos still use each core
     size = min(reader.batch_size, a_core)
     rows: list[tuple[Any, ...]] = []
     with tqdm(desc="Photos", total=len(sources), delay=1, **({} if progress else {"disable": True})) as bar:

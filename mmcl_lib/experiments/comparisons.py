@@ -86,13 +86,13 @@ COMPARISONS = [
 ]
 
 
-def compare(study: Study, comparisons: list[Comparison] = COMPARISONS) -> pd.DataFrame:
+def compare(study: Study) -> pd.DataFrame:
     """A row for each comparison with two seeds or more. `difference` is above zero if the claim is right.
 
     `low` to `high` is its 95% t interval over the seeds. Stand-in faces test nothing.
     """
     scores, rows = study.scores(), []
-    for comparison in [] if study.stand_in else comparisons:
+    for comparison in [] if study.stand_in else COMPARISONS:
         source, better, worse, published, about = comparison
         if not all(arm in scores.index and measure in scores for arm, measure in (better, worse)):
             continue

@@ -8,7 +8,7 @@ from mmcl_lib.age.estimator import AgeEstimator
 from mmcl_lib.age.finetuning import FineTuning, Parts, split_faces, train_network
 from mmcl_lib.age.labels import learnable, sides
 from mmcl_lib.age.model import AgeModel
-from mmcl_lib.age.model_file import read_model
+from mmcl_lib.age.model_file import locate, read_model
 from mmcl_lib.age.objective import Supervision
 from mmcl_lib.datasets import aligned_faces, load_dataset
 from mmcl_lib.elm.search import HeadSettings
@@ -62,6 +62,8 @@ PROFILES = {
 
 def load_table(run: Run[Supervised]) -> pd.DataFrame:
     """The user's labels or the data sets, without their test faces."""
+    if run.settings.teacher:
+        locate(run.settings.teacher)  # a wrong name should not wait for the faces to be aligned
     tables = (
         [load_dataset(run.labels)] if run.labels else [obtain(name, run) for name in run.settings.datasets]
     )

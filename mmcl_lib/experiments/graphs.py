@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from mmcl_lib.faces import find_faces, list_photos, portraits, read_photo
+from mmcl_lib.training.schedule import check_settings
 
 
 @dataclass(frozen=True)
@@ -17,8 +18,7 @@ class Damage:
     drop_ratio: float = 0.3
 
     def __post_init__(self) -> None:
-        if not (0 <= self.mask_ratio <= 1 and 0 <= self.drop_ratio <= 1):
-            raise ValueError(f"mask_ratio and drop_ratio are shares between 0 and 1, not as in {self}.")
+        check_settings(self, mask_ratio=(0, 1), drop_ratio=(0, 1))
 
 
 PROFILES = dict.fromkeys(["smoke", "cpu", "gpu", "paper"], Damage())

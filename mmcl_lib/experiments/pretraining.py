@@ -77,6 +77,9 @@ def load_data(run: Run[Pretraining], size: int) -> Data:
     table = pd.concat(tables, ignore_index=True)
     training = at_most(table[table.split == "train"], settings.max_images, run.seed)
     held_out = table[table.split.isin(["tune", "valid"])]
+    if held_out.empty:
+        print("No image is held out for validation, so there is no probe.")
+        return Data((FolderImages if "label" in table else aligned_faces)(training, size), None, None)
     if "label" in table:
         return Data(FolderImages(training, size), FolderImages(training, size), FolderImages(held_out, size))
     labelled, held_out = (at_most(rows, settings.probe_faces, run.seed) for rows in (training, held_out))

@@ -69,7 +69,8 @@ def _rebuilt(model: AgeModel, architecture: Architecture) -> AgeModel:
     }
     fresh.network.load_state_dict(kept, strict=False)
     answering = model.answering if replace(architecture, drop_path=old.drop_path) == old else None
-    return replace(model, network=fresh.network, crop_size=fresh.crop_size, answering=answering)
+    crop_size = (model if architecture.image_size == old.image_size else fresh).crop_size
+    return replace(model, network=fresh.network, crop_size=crop_size, answering=answering)
 
 
 def require_earlier_stages(run: Run, model: AgeModel, imdb_wiki: bool) -> None:
@@ -78,7 +79,7 @@ def require_earlier_stages(run: Run, model: AgeModel, imdb_wiki: bool) -> None:
         return
     if model.network.encoder.architecture.stem != "vig" or "MMCL" not in [s["stage"] for s in model.history]:
         raise ValueError(
-            f"The paper profile starts from ViG-S pretrained by MMCL. Make it with `{PRETRAIN}`, "
+            f"The paper profile starts from a ViG pretrained by MMCL. Make it with `{PRETRAIN}`, "
             "then pass `-p model runs/pretrain/encoder.safetensors` to notebook 03."
         )
     if imdb_wiki and not any(name.endswith("imdb_wiki") for name in model.datasets):

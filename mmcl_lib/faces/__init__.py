@@ -2,7 +2,8 @@
 
 from mmcl_lib.faces.finding import CROP_RULE, MIN_FACE_WIDTH, Face, centre_crop, find_faces
 from mmcl_lib.faces.folders import list_photos, map_photos, portraits
-from mmcl_lib.faces.reading import MAX_PIXELS, PhotoSource, UnreadablePhoto, read_photo
+from mmcl_lib.faces.pixels import UnreadablePhoto
+from mmcl_lib.faces.reading import MAX_PIXELS, PhotoSource, read_photo
 from mmcl_lib.faces.yunet import NoDetector
 
 __all__ = [

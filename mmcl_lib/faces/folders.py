@@ -56,10 +56,14 @@ def _is_photo(path: Path) -> bool:
     return True
 
 
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MAX_THREADS)
+
+
 def map_photos(function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Like `map`, on one thread a core, and never more than a few items ahead of the caller."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads = min(cores, MAX_THREADS)
+    threads = thread_count()
     pool = ThreadPoolExecutor(threads)
     pending: deque[Future[Result]] = deque()
     opencv_threads = cv2.getNumThreads()

@@ -1,13 +1,14 @@
 """From a decoded image, as its file stores it, to upright 8-bit sRGB."""
 
 import io
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import lru_cache
 
 import cv2
 import numpy as np
-from PIL import Image, ImageCms
+from PIL import Image, ImageCms, UnidentifiedImageError
 
 TO_UPRIGHT = {  # by EXIF orientation
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -19,6 +20,23 @@ TO_UPRIGHT = {  # by EXIF orientation
     8: Image.Transpose.ROTATE_90,
 }
 STRIP = 128  # rows at a time: turning, recolouring and handing over each copy what they are given
+
+
+class UnreadablePhoto(ValueError):
+    """A photo that cannot be read. The message is the cause."""
+
+
+@contextmanager
+def naming_the_cause() -> Iterator[None]:
+    try:
+        yield
+    except UnreadablePhoto:
+        raise
+    except UnidentifiedImageError as error:
+        raise UnreadablePhoto("not an image in a known format") from error
+    except Exception as error:  # decoders meet damaged files with errors of every kind
+        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
+        raise UnreadablePhoto(cause) from error
 
 
 @dataclass(frozen=True)
@@ -34,6 +52,7 @@ class Decoded:
         """The upright width and height."""
         return self.image.size[::-1] if self.orientation in (5, 6, 7, 8) else self.image.size
 
+    @naming_the_cause()
     def pixels(self, left: int = 0, top: int = 0, side: int | None = None) -> np.ndarray:
         """(height, width, 3) uint8: the upright photo, or as much of a square as lies within it."""
         right, bottom = self.size

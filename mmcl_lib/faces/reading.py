@@ -8,11 +8,11 @@ from contextlib import ExitStack, contextmanager, nullcontext, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from pillow_heif import register_heif_opener
 
-from mmcl_lib.faces.pixels import Decoded, opaque
+from mmcl_lib.faces.pixels import Decoded, UnreadablePhoto, naming_the_cause, opaque
 from mmcl_lib.files import StrPath
 
 PhotoSource = StrPath | Image.Image | np.ndarray
@@ -27,10 +27,6 @@ _LOCK = threading.RLock()
 register_heif_opener()
 
 
-class UnreadablePhoto(ValueError):
-    """A photo that cannot be read. The message is the cause."""
-
-
 def read_photo(source: PhotoSource, longest_side: int | None = None) -> np.ndarray:
     """The photo as it is meant to be seen, (height, width, 3) uint8, shrunk to fit `longest_side`."""
     return decode(source, longest_side, MAX_PIXELS).pixels()
@@ -42,38 +38,30 @@ def decode(
     """The photo within these bounds. The `preview` of a large JPEG is half of that size."""
     if not isinstance(source, str | os.PathLike | Image.Image | np.ndarray):
         raise TypeError(f"A photo is a path, a Pillow image or an array, not {type(source).__name__}.")
-    try:
-        with ExitStack() as stack:
-            if isinstance(source, np.ndarray):
-                image = _from_array(source)
-            else:
-                image = source if isinstance(source, Image.Image) else stack.enter_context(open_photo(source))
-            area, full = _checked_area(*image.size), max(image.size)
-            if area > (Image.MAX_IMAGE_PIXELS or math.inf):
-                stack.enter_context(_pillow_limit_lifted())
-            side = min(longest_side or full, full if area <= pixels else full // 2)
-            is_jpeg_file = image is not source and isinstance(image, JpegImageFile)
-            if halved := preview and is_jpeg_file and area * (side / full) ** 2 > PREVIEW_PIXELS:
-                side //= 2
-            if side < full and image is not source:  # a JPEG then decodes straight to a half, a quarter...
-                image.draft(None, _fitted(image.size, side))
-            with _LOCK if image is source else nullcontext():  # the caller's image may be in a batch twice
-                image.load()
-                orientation = _orientation(image)
-            profile = image.info.get("icc_profile")
-            if image.mode[0] in "IF":  # 16 bits or more, which `convert` would clip to white
-                image = _from_array(np.asarray(image))
-            image = opaque(image)
-            if side < max(image.size):
-                image = image.resize(_fitted(image.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
-            return Decoded(image, orientation, profile, full / side, halved)
-    except UnreadablePhoto:
-        raise
-    except UnidentifiedImageError as error:
-        raise UnreadablePhoto("not an image in a known format") from error
-    except Exception as error:  # decoders meet damaged files with errors of every kind
-        cause = getattr(error, "strerror", None) or " ".join(str(error).split()) or type(error).__name__
-        raise UnreadablePhoto(cause) from error
+    with naming_the_cause(), ExitStack() as stack:
+        if isinstance(source, np.ndarray):
+            image = _from_array(source)
+        else:
+            image = source if isinstance(source, Image.Image) else stack.enter_context(open_photo(source))
+        area, full = _checked_area(*image.size), max(image.size)
+        if area > (Image.MAX_IMAGE_PIXELS or math.inf):
+            stack.enter_context(_pillow_limit_lifted())
+        side = min(longest_side or full, full if area <= pixels else full // 2)
+        is_jpeg_file = image is not source and isinstance(image, JpegImageFile)
+        if halved := preview and is_jpeg_file and area * (side / full) ** 2 > PREVIEW_PIXELS:
+            side //= 2
+        if side < full and image is not source:  # a JPEG then decodes straight to a half, a quarter...
+            image.draft(None, _fitted(image.size, side))
+        with _LOCK if image is source else nullcontext():  # the caller's image may be in a batch twice
+            image.load()
+            orientation = _orientation(image)
+        profile = image.info.get("icc_profile")
+        if image.mode[0] in "IF":  # 16 bits or more, which `convert` would clip to white
+            image = _from_array(np.asarray(image))
+        image = opaque(image)
+        if side < max(image.size):
+            image = image.resize(_fitted(image.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
+        return Decoded(image, orientation, profile, full / side, halved)
 
 
 def open_photo(path: StrPath) -> Image.Image:

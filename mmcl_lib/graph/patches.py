@@ -34,5 +34,6 @@ def blank_patches(images: Tensor, mask: Tensor, patch_size: int) -> Tensor:
 
 
 def luma(images: Tensor) -> Tensor:
-    """(B, 3, H, W) -> (B, 1, H, W): brightness, weighted as in a greyscale JPEG."""
-    return 0.299 * images[:, :1] + 0.587 * images[:, 1:2] + 0.114 * images[:, 2:]
+    """(..., 3, H, W) -> (..., 1, H, W): brightness, weighted as in a greyscale JPEG."""
+    red, green, blue = images.split(1, dim=-3)
+    return 0.299 * red + 0.587 * green + 0.114 * blue

@@ -15,7 +15,7 @@ from mmcl_lib.mmcl.losses import standardise
 from mmcl_lib.mmcl.momentum import follow, frozen_copy, momentum_for
 from mmcl_lib.mmcl.objective import Branch
 from mmcl_lib.mmcl.queue import KeyQueue
-from mmcl_lib.training.augmentation import Augmentation, augment
+from mmcl_lib.training.augmentation import Augmentation, augment, two_views
 from mmcl_lib.training.objective import Objective
 
 STRONG = Augmentation(shift=0.15, zoom=0.4, colour=0.4, grey=0.2, worn=0.5)
@@ -24,10 +24,8 @@ PROJECTION_WIDTH = 128
 
 
 def strong_views(encoder: GraphEncoder, crops: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
-    """Two normalised views. Blur goes by place in the batch, so the second is made in reverse order."""
-    size = encoder.architecture.image_size
-    one, other = (augment(batch, size, STRONG, generator) for batch in (crops, crops.flip(0)))
-    return encoder.normalise(one), encoder.normalise(other.flip(0))
+    one, other = two_views(crops, encoder.architecture.image_size, STRONG, generator)
+    return encoder.normalise(one), encoder.normalise(other)
 
 
 class MoCo(Objective):

@@ -14,7 +14,7 @@ from mmcl_lib.mmcl.decoder import GraphDecoder
 from mmcl_lib.mmcl.losses import info_nce, invariance, scaled_cosine_error, standardise
 from mmcl_lib.mmcl.momentum import follow, frozen_copy, momentum_for
 from mmcl_lib.mmcl.queue import KeyQueue
-from mmcl_lib.training.augmentation import Augmentation, augment
+from mmcl_lib.training.augmentation import Augmentation, two_views
 from mmcl_lib.training.objective import Objective, describe
 from mmcl_lib.training.schedule import check_settings
 
@@ -105,7 +105,7 @@ class MMCL(Objective):
         return f"{self.settings}, {self.online.encoder.architecture}, {describe(self.loss)}"
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
-        outputs = self.outputs(self.view(crops, generator), self.view(crops, generator), generator)
+        outputs = self.outputs(*self.views(crops, generator), generator)
         if self.training:
             self.new_keys.append(outputs.keys)
         with torch.autocast(crops.device.type, enabled=False):
@@ -124,8 +124,8 @@ class MMCL(Objective):
             self.queue.push(gather(keys))
         self.new_keys.clear()
 
-    def view(self, crops: Tensor, generator: Generator) -> Tensor:
-        return augment(crops, self.online.encoder.architecture.image_size, self.settings.views, generator)
+    def views(self, crops: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        return two_views(crops, self.online.encoder.architecture.image_size, self.settings.views, generator)
 
     def outputs(self, view: Tensor, other_view: Tensor, generator: Generator) -> Outputs:
         """Both networks on two views (batch, 3, size, size) in 0..1."""

@@ -32,7 +32,7 @@ def reconstructions(objective: MMCL, crop_size: int, seed: int) -> None:
     """Public-domain portraits: whole, masked, and with the decoder's patches in the gaps."""
     crops = torch.stack([torch.tensor(find_faces(photo, crop_size)[0].crop) for photo in portraits()])
     generator, side = torch.Generator().manual_seed(seed), objective.online.encoder.patch_size
-    views = objective.view(crops, generator)
+    views, _ = objective.views(crops, generator)
     outputs = objective.outputs(views, views, generator)
     patches, masked = patchify(views, side), outputs.masked[..., None]
     panels = {"a view": patches, "masked": patches.where(~masked, 0.5)}

@@ -35,6 +35,13 @@ def augment(crops: Tensor, size: int, how: Augmentation, generator: Generator) -
     return spoil(move(crops, size, how, generator), how, generator)
 
 
+def two_views(crops: Tensor, size: int, how: Augmentation, generator: Generator) -> tuple[Tensor, Tensor]:
+    """Wear goes by place in the batch, so with any the second view is made in reverse order."""
+    order = [0] if how.worn else []
+    one, other = (augment(batch, size, how, generator) for batch in (crops, crops.flip(order)))
+    return one, other.flip(order)
+
+
 def move(crops: Tensor, size: int, how: Augmentation, generator: Generator) -> Tensor:
     """The half of `augment` that frames the face."""
     images, uniform = crops.permute(0, 3, 1, 2).float() / 255, partial(_uniform, len(crops), generator)

@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 import torch
 
-from mmcl_lib.age.model_file import read_model, write_model
+from mmcl_lib.age.model_file import SHIPPED, read_model, write_model
 from mmcl_lib.datasets import write_stand_in
 from mmcl_lib.experiments import __main__ as shell
 from mmcl_lib.experiments import finetuning, pretraining
@@ -119,3 +119,26 @@ def test_labels_from_a_shell_get_the_quick_fit_as_in_the_notebook(tmp_path):
     saved = read_model(tmp_path / "model.safetensors")
     assert saved.history[-1]["stage"] == "correction"
     assert saved.network.encoder.positions.equal(model.network.encoder.positions)
+
+
+def test_a_crop_size_drops_the_head_and_outlives_a_change_of_shape(tmp_path):
+    _, model = start(finetuning, tmp_path, model=str(SHIPPED / "default.safetensors"), crop_size=120)
+    assert (model.crop_size, model.answering) == (120, None)
+    write_model(model, file := tmp_path / "framed.safetensors")
+    assert start(finetuning, tmp_path, model=str(file), drop_path=0.3)[1].crop_size == 120
+    assert start(finetuning, tmp_path, model=str(file), image_size=224)[1].crop_size == 256
+    with pytest.raises(ValueError, match="at least the 112 px"):
+        start(finetuning, tmp_path, model=str(file), crop_size=100)
+
+
+def test_pretraining_with_nothing_held_out_has_no_probe(tmp_path, monkeypatch):
+    obtain = pretraining.obtain
+    monkeypatch.setattr(pretraining, "obtain", lambda *given: obtain(*given).query("split != 'valid'"))
+    run, model = start(pretraining, tmp_path)
+    data = pretraining.load_data(run, model.crop_size)
+    assert len(data.unlabelled) and pretraining.probe(run, {"random": model}, data).empty
+
+
+def test_a_misspelt_teacher_is_refused_before_any_face_is_read(tmp_path):
+    with pytest.raises(FileNotFoundError, match="acurate"):
+        finetuning.load_table(start(finetuning, tmp_path, teacher="acurate")[0])

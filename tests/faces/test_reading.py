@@ -174,3 +174,9 @@ def test_a_file_cut_anywhere_is_whole_or_unreadable(tmp_path_factory, kind, shar
         assert difference(read_photo(path), RGB) < 7
     except UnreadablePhoto as cause:
         assert str(cause) and share < 1
+
+
+def test_an_error_while_the_pixels_are_handed_over_names_its_cause(monkeypatch):
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    with pytest.raises(UnreadablePhoto, match="exceeds limit"):
+        read_photo(PHOTO.resize((96, 300)))

@@ -206,3 +206,9 @@ def test_data_holds_each_nodes_nearest_neighbours_and_its_place():
     for node in range(24):
         nearest = torch.cosine_similarity(data.x[node], data.x).argsort(descending=True)[1:6]
         assert set(source[target == node].tolist()) == set(nearest.tolist())
+
+
+def test_a_monochrome_encoder_normalises_one_image_as_it_does_a_batch():
+    encoder = GraphEncoder(Architecture("vig", 2, width=16, depth=1, image_size=16, monochrome=True))
+    images = torch.rand(2, 3, 16, 16)
+    assert encoder.normalise(images[1]).equal(encoder.normalise(images)[1])

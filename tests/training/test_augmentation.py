@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from scipy import fft, ndimage
 
-from mmcl_lib.training.augmentation import PHOTOS, Augmentation, _quantise, _wear, augment, spoil
+from mmcl_lib.training.augmentation import PHOTOS, Augmentation, _quantise, _wear, augment, spoil, two_views
 
 NOTHING = Augmentation(shift=0, mirror=False)
 CROPS = np.random.default_rng(0).integers(0, 256, (200, 20, 20, 3), np.uint8)
@@ -122,3 +122,12 @@ def test_banding_leaves_a_few_shades_near_the_true_ones():
     banded = spoil(ramp, Augmentation(banded=1), torch.Generator().manual_seed(0))
     assert max(len(image[0].unique()) for image in banded) <= 43
     assert (banded - ramp).abs().max() <= 0.12
+
+
+def test_two_views_wear_different_faces():
+    how, generator = replace(NOTHING, worn=0.5), torch.Generator().manual_seed(0)
+    one, other = (
+        np.abs(view.permute(0, 2, 3, 1).numpy() - CENTRES).max(axis=(1, 2, 3)) > 1e-4
+        for view in two_views(torch.from_numpy(CROPS), 16, how, generator)
+    )
+    assert min(one.sum(), other.sum()) > 90 and not (one & other).any()
