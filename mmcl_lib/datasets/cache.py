@@ -20,7 +20,7 @@ from mmcl_lib.faces import CROP_RULE, UnreadablePhoto, map_photos
 from mmcl_lib.faces.yunet import detector
 from mmcl_lib.files import cache_root, replacing
 
-VERSION = 1  # of the shards' layout and of the choice of face
+VERSION = 2  # of the shards' layout, the search for faces and the choice of one
 SHARD_ROWS = 2048
 RECORD = np.dtype([("key", "<u8"), ("digest", "<u8"), ("outcome", "u1")])
 
