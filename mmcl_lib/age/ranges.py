@@ -11,6 +11,7 @@ BANDS = {"0–12": 0, "13–29": 13, "30–59": 30, "60+": 60}  # each band's fi
 # band would fail the schoolchildren and teenagers in it.
 EDGES = np.array([0, 7, 13, 20, 30, 60, 120.0])
 ENOUGH = 20  # faces that a band or a part needs for a reach of its own
+TO_OVERRULE = 30  # and that one source needs there to widen it for all: of fewer, two outliers would decide
 
 
 def band_of(ages: np.ndarray) -> np.ndarray:
@@ -22,7 +23,11 @@ def part_of(ages: np.ndarray) -> np.ndarray:
 
 
 def calibrate(
-    true: np.ndarray, predicted: np.ndarray, spread: np.ndarray, otherwise: np.ndarray | None = None
+    true: np.ndarray,
+    predicted: np.ndarray,
+    spread: np.ndarray,
+    otherwise: np.ndarray | None = None,
+    enough: int = ENOUGH,
 ) -> np.ndarray:
     """For each part of the true ages, the reach: the error, in spreads, that 90% of its faces stay within.
 
@@ -31,7 +36,7 @@ def calibrate(
     scores, starts = np.abs(true - predicted) / spread, EDGES[:-1]
     reach = np.full(len(starts), _conformal_quantile(scores)) if otherwise is None else otherwise.copy()
     for group_of in (band_of, part_of):
-        for group in np.flatnonzero(np.bincount(group_of(true)) >= ENOUGH):
+        for group in np.flatnonzero(np.bincount(group_of(true)) >= enough):
             reach[group_of(starts) == group] = _conformal_quantile(scores[group_of(true) == group])
     return reach
 
@@ -41,7 +46,9 @@ def calibrate_each(
 ) -> np.ndarray:
     """The reach that serves every source of faces. Pooled, an easy one would narrow a hard one's ranges."""
     pooled, each = calibrate(true, predicted, spread), sources == np.unique(sources)[:, None]
-    reach = np.max([calibrate(true[rows], predicted[rows], spread[rows], pooled) for rows in each], axis=0)
+    reach = np.max(
+        [calibrate(true[rows], predicted[rows], spread[rows], pooled, TO_OVERRULE) for rows in each], axis=0
+    )
     return _tightened(reach, true, predicted, spread, each)
 
 
@@ -53,7 +60,7 @@ def _tightened(
     for part in np.argsort(-reach):
         low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
         scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))
-        judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= ENOUGH]
+        judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= TO_OVERRULE]
         share = COVERAGE if part else UNDER_SEVEN
         needed = max((_conformal_quantile(scores[rows], share) for rows in judges), default=reach[part])
         reach[part] = max(needed, min(reach[part], 1))  # with none, a range could end at its own estimate

@@ -66,3 +66,10 @@ def test_a_range_lies_on_both_sides_of_its_estimate_however_wide_its_neighbours_
     reach = calibrate_each(true, predicted, np.ones(5000), np.zeros(5000))
     low, high = age_range(np.array([30.0]), np.array([0.25]), reach)
     assert low[0] <= 29.75 and high[0] >= 30.25
+
+
+def test_two_outliers_in_a_small_source_do_not_set_everyones_reach():
+    rng = np.random.default_rng(0)
+    true, sources = rng.uniform(60, 90, 1024), np.repeat(["large", "small"], [1000, 24])
+    predicted = true + np.r_[rng.normal(0, 1, 1022), 9, 9]
+    assert calibrate_each(true, predicted, np.ones(1024), sources)[-1] == pytest.approx(1.645, rel=0.1)
