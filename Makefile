@@ -57,8 +57,12 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 		-p epochs 13 -p learning_rate 0.001 -p output runs/both)
 	@$(call report,03_finetune,finetune_taught,utkface lap2016,$(PUPIL) -p model runs/both/model.safetensors \
 		-p teacher runs/clip/model.safetensors -p output runs/taught)
-	@$(call report,03_finetune,finetune_default,utkface lap2016,$(PUPIL) -p model runs/taught/model.safetensors \
-		-p teacher accurate -p imitation 2 -p output runs/default)
+	@$(call report,03_finetune,finetune_imitating,utkface lap2016,$(PUPIL) -p model runs/taught/model.safetensors \
+		-p teacher accurate -p imitation 2 -p output runs/imitating)
+	@$(call report,03_finetune,finetune_whole,utkface lap2016,$(PUPIL) -p model runs/imitating/model.safetensors \
+		-p teacher accurate -p imitation 2 -p crop_size 112 -p shift 0.05 -p epochs 11 -p output runs/whole)
+	@$(call report,03_finetune,finetune_default,utkface lap2016,$(FAST) $(STEADY) -p model runs/whole/model.safetensors \
+		-p head_only true -p crop_size 116 -p shift 0.05 -p output runs/default)
 	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two

@@ -32,6 +32,7 @@ class FineTuning:
     schedule: Schedule = field(default_factory=lambda: Schedule(epochs=3, learning_rate=2e-4))
     supervision: Supervision = field(default_factory=Supervision)
     head: HeadSettings = field(default_factory=lambda: HeadSettings(widths=(600, 1200, 1800)))
+    head_only: bool = False  # leave the network as it is, and fit only ML-IELM and the ranges
     head_views: int = 2  # augmented views of each training face that ML-IELM is fitted on
     head_target: Literal["labels", "network"] = "labels"  # network: its own age, the mean over those views
     test_crops: TestCrops = "centre"
@@ -87,6 +88,8 @@ def train_network(
     teacher: AgeModel | None = None,
 ) -> tuple[AgeModel, pd.DataFrame]:
     """A copy of the model with a trained network and no head yet, and the loss at each step."""
+    if settings.head_only:
+        return replace(model, test_crops=settings.test_crops, answering=None), pd.DataFrame()
     network, how, ages = deepcopy(model.network), settings.supervision, faces.table.age.to_numpy(float)
     views = settings.stored_views
     tokens = settings.tokens(network, faces) if views else None
