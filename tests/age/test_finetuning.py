@@ -101,3 +101,10 @@ def test_a_head_fitted_to_the_networks_ages_is_deaf_to_the_training_labels(tiny,
         for target in ("network", "labels")
     ]
     assert errors[0] < 10 < errors[1]
+
+
+def test_head_only_leaves_the_network_as_it_is(tiny, drawn, tmp_path):
+    faces, before = aligned_faces(drawn[0], tiny.crop_size), deepcopy(tiny.network.state_dict())
+    model, history = train_network(tiny, faces, replace(SMOKE, head_only=True), tmp_path, seed=0)
+    assert history.empty and model.answering is None
+    assert all(tensor.equal(before[name]) for name, tensor in model.network.state_dict().items())
