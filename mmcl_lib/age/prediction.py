@@ -34,7 +34,7 @@ def predict(
     sources = _sources(photos)
     work = partial(_rows, reader=reader, answering=answering, crop_size=crop_size)
     a_core = -(-len(sources) // thread_count())  # a few photos still use each core
-    size = min(reader.batch_size, a_core)
+    size = min(2 * reader.batch_size, a_core)
     rows: list[tuple[Any, ...]] = []
     with tqdm(desc="Photos", total=len(sources), delay=1, **({} if progress else {"disable": True})) as bar:
         for batch in map_batches(work, enumerate(sources), size):
@@ -80,7 +80,7 @@ def _rows(
             status = "ok" if face.width >= MIN_FACE_WIDTH else "too small"
             found.append((name, number, face.x, face.y, face.width, face.height, status))
             crops += [face.crop] * (status == "ok")
-    most = 2 * reader.batch_size  # a crowd goes in parts
+    most = 3 * reader.batch_size  # a crowd goes in parts
     batches = (np.stack(crops[start : start + most]) for start in range(0, len(crops), most))
     answers = (answer for batch in batches for answer in answering(reader(batch)).tolist())
     return [(*row, *(next(answers) if status == "ok" else [None] * 3), status) for *row, status in found]
