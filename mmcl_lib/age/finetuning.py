@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-from sklearn.decomposition import PCA
+import torch
 
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.correction import no_correction
@@ -15,8 +15,9 @@ from mmcl_lib.age.labels import sides
 from mmcl_lib.age.model import AgeModel, Answering
 from mmcl_lib.age.model_file import load_weights, stored_weights
 from mmcl_lib.age.network import AgeNetwork, Reader, Reading, TestCrops
-from mmcl_lib.age.objective import TRAITS, AgeObjective, Supervision
+from mmcl_lib.age.objective import AgeObjective, Supervision
 from mmcl_lib.age.ranges import calibrate_each
+from mmcl_lib.age.teaching import traits_of
 from mmcl_lib.age.tokens import TokenObjective, Tokens, read_tokens, stored_tokens
 from mmcl_lib.datasets import AlignedFaces, aligned_faces, hold_out
 from mmcl_lib.elm.search import HeadSettings, fit_age_head
@@ -41,8 +42,8 @@ class FineTuning:
 
     def __post_init__(self) -> None:
         check_settings(self, head_views=(1, np.inf), stored_views=(0, np.inf))
-        if self.stored_views and self.supervision.steadiness:
-            raise ValueError("steadiness needs new views at every step. Set it or stored_views to 0.")
+        if self.stored_views and (self.supervision.steadiness or self.supervision.adapt_stem):
+            raise ValueError("steadiness and adapt_stem need new views at every step. Set stored_views to 0.")
 
     def tokens(self, network: AgeNetwork, faces: AlignedFaces) -> Tokens:
         """The stored views. A network that will be shown the wide view learns from it too."""
@@ -94,20 +95,24 @@ def train_network(
     views = settings.stored_views
     tokens = settings.tokens(network, faces) if views else None
     live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
-    if teacher and not live:
-        opinion = opinions(teacher, faces)
-        ages = ages + how.teaching * (opinion.median - ages)
-        if how.imitation:
-            ages = np.column_stack([ages, traits(opinion.features)])
-    elif how.imitation:
-        raise ValueError(
-            "imitation needs a teacher's stored features. Set teacher, and live_teacher to false."
-        )
+    if how.imitation and not teacher:
+        raise ValueError("imitation needs a teacher. Set teacher, or imitation to 0.")
+    to_traits = None
+    if teacher and (how.imitation or not live):
+        opinion = opinions(teacher, faces.take(slice(None, None, 1 + len(faces) // 4000)) if live else faces)
+        to_traits = traits_of(opinion.features) if how.imitation else None
+        if not live:
+            ages = ages + how.teaching * (opinion.median - ages)
+            ages = (
+                np.column_stack([ages, to_traits(torch.from_numpy(opinion.features))]) if to_traits else ages
+            )
     if tokens:
         ages = np.concatenate([ages] * views)
         history = train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
     else:
-        history = train(AgeObjective(network, how, live), faces, settings.schedule, folder, seed, ages)
+        history = train(
+            AgeObjective(network, how, live, to_traits), faces, settings.schedule, folder, seed, ages
+        )
     load_weights(network, stored_weights(network))  # round now, so that the head fits the weights as saved
     model = replace(model, network=network, test_crops=settings.test_crops, answering=None)
     if teacher is None:
@@ -123,12 +128,6 @@ def opinions(teacher: AgeModel, faces: AlignedFaces) -> Reading:
     if isinstance(teacher.network.encoder.stem, ClipStem):
         return read_tokens(reader, stored_tokens(teacher.network, faces, 1, None))
     return read_faces(reader, faces)
-
-
-def traits(features: np.ndarray) -> np.ndarray:
-    """The main directions of a teacher's features, whitened so that age does not drown out the others."""
-    whitened = PCA(min(TRAITS, *features.shape), whiten=True, svd_solver="full").fit_transform(features)
-    return np.pad(whitened, [(0, 0), (0, TRAITS - whitened.shape[1])])
 
 
 def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> tuple[AgeModel, pd.DataFrame]:

@@ -20,9 +20,8 @@ from mmcl_lib.files import StrPath, replacing
 from mmcl_lib.graph import Architecture, GraphEncoder
 
 FORMAT = "mmcl age model"
-VERSION = 2
+VERSION = 3
 SHIPPED = Path(__file__).parent / "models"
-DOWNLOADED = "encoder.stem.frozen."  # a frozen stem comes from its own hub
 
 Arrays = dict[str, np.ndarray]
 
@@ -78,14 +77,12 @@ def stored_weights(network: AgeNetwork) -> Arrays:
     return {
         name: (tensor.half() if name in parameters else tensor).cpu().numpy()
         for name, tensor in network.state_dict().items()
-        if not name.startswith(DOWNLOADED)
+        if not _is_downloaded(name)
     }
 
 
 def load_weights(network: AgeNetwork, weights: Arrays) -> None:
-    downloaded = {
-        name: tensor for name, tensor in network.state_dict().items() if name.startswith(DOWNLOADED)
-    }
+    downloaded = {name: tensor for name, tensor in network.state_dict().items() if _is_downloaded(name)}
     network.load_state_dict(downloaded | {name: torch.from_numpy(array) for name, array in weights.items()})
 
 
@@ -97,6 +94,11 @@ def locate(name_or_path: StrPath) -> Path:
             f"{name_or_path} is neither a file nor a shipped model: {', '.join(sorted(shipped))}."
         )
     return path
+
+
+def _is_downloaded(name: str) -> bool:
+    """A frozen stem comes from its own hub. Its adapters are ours."""
+    return name.startswith("encoder.stem.frozen.") and ".adapter." not in name
 
 
 def _checked_contents(path: Path) -> tuple[Arrays, dict[str, str]]:

@@ -8,11 +8,11 @@ import torch.nn.functional as F
 from torch import Generator, Tensor, nn
 
 from mmcl_lib.age.network import YEARS, AgeNetwork
-from mmcl_lib.training.augmentation import PHOTOS, Augmentation, move, spoil
+from mmcl_lib.age.teaching import TRAITS, blend
+from mmcl_lib.graph.adapters import adapter_weights
+from mmcl_lib.training.augmentation import PHOTOS, Augmentation, augment, move
 from mmcl_lib.training.objective import Objective
 from mmcl_lib.training.schedule import check_settings
-
-TRAITS = 48  # how many principal directions of a teacher's features can be imitated
 
 
 @dataclass(frozen=True)
@@ -20,9 +20,10 @@ class Supervision:
     augmentation: Augmentation = PHOTOS
     dropout: float = 0.1  # of the features, before the softmax
     teaching: float = 0.7  # with a teacher: its share of the target
-    blend: float = 0.5  # with a teacher: the share of views blended with another face, which it alone labels
+    blend: float = 0.5  # with a teacher: the share of faces blended with another face, which it alone labels
     steadiness: float = field(default=0.0, repr=False)  # the weight of `disagreement`; it doubles the views
-    imitation: float = field(default=0.0, repr=False)  # the weight of predicting a stored teacher's traits
+    imitation: float = field(default=0.0, repr=False)  # the weight of predicting a teacher's traits
+    adapt_stem: bool = field(default=False, repr=False)  # let a frozen stem's adapters learn
 
     def __post_init__(self) -> None:
         weights = dict.fromkeys(("steadiness", "imitation"), (0, math.inf))
@@ -42,28 +43,39 @@ def age_loss(logits: Tensor, target: Tensor) -> dict[str, Tensor]:
     return {"loss": F.cross_entropy(logits, target) + 0.1 * error, "error": error}
 
 
-def disagreement(logits: Tensor, target: Tensor) -> Tensor:
-    """How many years apart the answers lie for a batch's two halves, which show the same faces.
-
-    It is the earth mover's distance, less whatever a teacher sees differently in the two views.
-    """
-    first, second = (logits.softmax(dim=1) - target).cumsum(dim=1).chunk(2)
+def disagreement(logits: Tensor) -> Tensor:
+    """The earth mover's distance between the answers for a batch's halves, which show the same faces."""
+    first, second = logits.softmax(dim=1).cumsum(dim=1).chunk(2)
     return (first - second).abs().sum(dim=1).mean()
 
 
-class AgeObjective(Objective):
-    """Trains `network` in place. A teacher labels each view as it is framed, before it is spoilt.
+def _standard(columns: Tensor) -> Tensor:
+    return F.batch_norm(columns, None, None, training=True)
 
-    A label is an age or, with `imitation`, an age and then the face's traits.
+
+class AgeObjective(Objective):
+    """Trains `network` in place. A live teacher labels each face before it is spoilt.
+
+    A label is an age or, for `imitation` without a live teacher, an age and then the face's traits.
     """
 
-    def __init__(self, network: AgeNetwork, settings: Supervision, teacher: AgeNetwork | None = None) -> None:
+    def __init__(
+        self,
+        network: AgeNetwork,
+        settings: Supervision,
+        teacher: AgeNetwork | None = None,
+        to_traits: nn.Module | None = None,  # from a live teacher's features
+    ) -> None:
         super().__init__()
-        self.network, self.settings, self.teacher = network, settings, teacher
+        self.network, self.settings, self.teacher, self.to_traits = network, settings, teacher, to_traits
         if teacher:
             teacher.requires_grad_(False)
         if settings.imitation:
             self.traits = nn.Parameter(torch.zeros(network.encoder.num_features, TRAITS))
+        if settings.adapt_stem and not adapter_weights(network):
+            raise ValueError("adapt_stem needs a stem with adapters. Use mmcl_clip_adapted or accurate.")
+        for weight in adapter_weights(network):
+            weight.requires_grad_(settings.adapt_stem)
 
     def extra_repr(self) -> str:
         weights = {"steadiness": self.settings.steadiness, "imitation": self.settings.imitation}
@@ -71,40 +83,39 @@ class AgeObjective(Objective):
         return f"{self.settings}, {self.network.encoder.architecture}{used}"
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
-        if self.settings.steadiness:
-            crops, labels = torch.cat([crops, crops]), torch.cat([labels, labels])
         ages, traits = labels.view(len(labels), -1).tensor_split([1], dim=1)
-        features, target = self.features_and_target(crops, soft_label(ages[:, 0]), generator)
+        target = soft_label(ages[:, 0])
+        if self.teacher:
+            crops, blended = blend(crops, ages[:, 0], self.settings.blend, generator)
+            opinion, traits = self._ask(self.teacher.eval(), crops, generator)
+            target = torch.lerp(target, opinion, torch.where(blended, 1.0, self.settings.teaching)[:, None])
+        if self.settings.steadiness:
+            crops, target, traits = (torch.cat([values, values]) for values in (crops, target, traits))
+        features = self.features(crops, generator)
         thinned = F.dropout(features, self.settings.dropout, self.training)
         with torch.autocast(crops.device.type, enabled=False):
             logits = self.network.years(thinned.float())
             scalars = age_loss(logits, target)
             if self.settings.steadiness:
-                scalars["disagreement"] = disagreement(logits, target)
+                scalars["disagreement"] = disagreement(logits)
                 scalars["loss"] = scalars["loss"] + self.settings.steadiness * scalars["disagreement"]
             if self.settings.imitation:
-                standard = F.batch_norm(features.float(), None, None, training=True)
-                scalars["imitation"] = F.mse_loss(standard @ self.traits, traits)
+                scalars["imitation"] = F.mse_loss(_standard(features.float()) @ self.traits, traits)
                 scalars["loss"] = scalars["loss"] + self.settings.imitation * scalars["imitation"]
         return scalars
 
-    def features_and_target(
-        self, crops: Tensor, target: Tensor, generator: Generator
-    ) -> tuple[Tensor, Tensor]:
-        size, how = self.network.encoder.architecture.image_size, self.settings.augmentation
-        views = move(crops, size, how, generator)
-        if self.teacher:
-            views, target = self._taught(self.teacher.eval(), views, target, generator)
-        return self.network.features(spoil(views, how, generator)), target
+    def features(self, crops: Tensor, generator: Generator) -> Tensor:
+        size = self.network.encoder.architecture.image_size
+        return self.network.features(augment(crops, size, self.settings.augmentation, generator))
 
     @torch.no_grad()
-    def _taught(
-        self, teacher: AgeNetwork, views: Tensor, target: Tensor, generator: Generator
-    ) -> tuple[Tensor, Tensor]:
-        """Blended faces are new faces: they show the teacher's judgement between the labelled ones."""
-        chance, weight = torch.rand(2, len(views), 1, generator=generator, device=views.device)
-        blended = chance < self.settings.blend
-        views = torch.lerp(views, views.roll(1, dims=0), (blended * weight / 2)[..., None, None])
-        resized = F.interpolate(views, teacher.encoder.architecture.image_size, mode="bicubic")
-        opinion = teacher.years(teacher.features(resized)).float().softmax(dim=1)
-        return views, torch.lerp(target, opinion, torch.where(blended, 1.0, self.settings.teaching))
+    def _ask(self, teacher: AgeNetwork, crops: Tensor, generator: Generator) -> tuple[Tensor, Tensor]:
+        """The teacher's distribution over the years, and the traits that it sees."""
+        size = self.network.encoder.architecture.image_size
+        views = move(crops, size, self.settings.augmentation, generator)
+        views = F.interpolate(views, teacher.encoder.architecture.image_size, mode="bicubic")
+        features = teacher.features(views).float()
+        with torch.autocast(crops.device.type, enabled=False):
+            # Standardised anew, because blends stray along directions in which real faces hardly vary.
+            traits = _standard(self.to_traits(features)) if self.to_traits else features
+            return teacher.years(features).softmax(dim=1), traits

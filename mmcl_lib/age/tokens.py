@@ -15,6 +15,7 @@ from mmcl_lib.age.objective import AgeObjective
 from mmcl_lib.datasets.crops import Images
 from mmcl_lib.files import cache_root, replacing
 from mmcl_lib.graph import GraphEncoder
+from mmcl_lib.graph.adapters import adapter_weights
 from mmcl_lib.graph.stems import ClipStem
 from mmcl_lib.training.augmentation import Augmentation
 from mmcl_lib.training.fingerprint import describe
@@ -49,7 +50,8 @@ def stored_tokens(
     encoder, stem, shape = reader.encoder, reader.encoder.stem, reader.encoder.architecture
     if not isinstance(stem, ClipStem):
         raise ValueError(f"Only a frozen stem's views can be stored, and {shape.stem} learns. Use mmcl_clip.")
-    settings = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
+    settings: Any = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
+    settings = (settings, adapters) if (adapters := adapter_weights(network)) else settings
 
     def tokens(views: Tensor) -> tuple[np.ndarray]:
         return (stem.tokens(encoder.normalise(views[-1])).half().cpu().numpy(),)
@@ -76,10 +78,8 @@ def stored_tokens(
 class TokenObjective(AgeObjective):
     """The same loss, from stored tokens in place of crops."""
 
-    def features_and_target(
-        self, crops: Tensor, target: Tensor, generator: Generator
-    ) -> tuple[Tensor, Tensor]:
-        return _nodes(self.network.encoder, crops).mean(dim=1), target
+    def features(self, crops: Tensor, generator: Generator) -> Tensor:
+        return _nodes(self.network.encoder, crops).mean(dim=1)
 
 
 def read_tokens(reader: Reader, tokens: Tokens) -> Reading:

@@ -1,6 +1,6 @@
 """The shape of an encoder, and the shapes that have a name."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -17,6 +17,7 @@ class Architecture:
     image_size: int = 224  # what the positions are learned for; other sizes work too
     drop_path: float = 0.0  # in the last block; none in the first
     monochrome: bool = False  # `normalise` drops colour, so that no tint or fading can change a result
+    adapter_rank: int = field(default=0, repr=False)  # clip: of a correction to each of its linear layers
 
 
 ENCODERS = {
@@ -26,4 +27,5 @@ ENCODERS = {
     "mmcl_resnet50": Architecture("resnet50.a1_in1k", 3, depth=8),
     "mmcl_clip": Architecture("clip", 9, width=384, depth=2),
     "mmcl_clip_mixed": Architecture("clip_mixed", 12, width=384, depth=2, expansion=2),
+    "mmcl_clip_adapted": Architecture("clip_mixed", 12, width=384, depth=2, expansion=2, adapter_rank=16),
 }

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from mmcl_lib.graph import kernels
+from mmcl_lib.graph.adapters import merge_adapters
 from mmcl_lib.graph.block import Linear
 from mmcl_lib.graph.convs import MaxRelative
 from mmcl_lib.graph.encoder import GraphEncoder
@@ -19,11 +20,12 @@ onednn = torch.ops.mkldnn  # the operators that torch.compile itself emits for a
 
 @torch.inference_mode(False)  # so that the copy's weights are ordinary tensors, whoever calls
 def for_inference(encoder: GraphEncoder) -> GraphEncoder:
-    """A frozen copy with each batch norm folded into the layer before it. Cast or move it as you like.
+    """A frozen copy with each batch norm and adapter folded into its layer. Cast or move it as you like.
 
     Only known types are folded: a subclass's last step need not be its linear map.
     """
     encoder = deepcopy(encoder).eval()
+    merge_adapters(encoder)
     for module in list(encoder.modules()):
         for (name, layer), (norm_name, norm) in pairwise(list(module.named_children())):
             if type(layer) is nn.Conv2d and type(norm) is nn.BatchNorm2d:

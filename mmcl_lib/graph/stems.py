@@ -9,6 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from mmcl_lib.graph.adapters import add_adapters
 from mmcl_lib.graph.architecture import Architecture
 from mmcl_lib.graph.block import normed_linear
 
@@ -61,18 +62,21 @@ class ClipStem(Stem):
     """The first blocks of CLIP ViT-B/16, frozen and always pretrained, then a trainable projection.
 
     Its tokens are the mean over the last `mixed` of those blocks: the earlier see texture, the later meaning.
+    Its adapters, if it has any, are frozen too until an objective lets them learn.
     """
 
     patch_size = 32  # a node is 2×2 of CLIP's patches
     pretrained = True
 
-    def __init__(self, depth: int, width: int, mixed: int) -> None:
+    def __init__(self, architecture: Architecture) -> None:
         super().__init__()
-        self.mixed = min(mixed, depth)
-        clip = _timm_network(
-            CLIP, True, num_classes=0, dynamic_img_size=True, pretrained_cfg_overlay=CLIP_FILE
-        )
+        depth, width, rank = architecture.stem_depth, architecture.width, architecture.adapter_rank
+        self.mixed = min(CLIP_MIXED[architecture.stem], depth)
+        options = {"dynamic_img_size": True, "drop_path_rate": architecture.drop_path if rank else 0}
+        clip = _timm_network(CLIP, True, num_classes=0, pretrained_cfg_overlay=CLIP_FILE, **options)
         clip.blocks, clip.norm = clip.blocks[:depth], nn.Identity()
+        if rank:
+            add_adapters(clip.blocks, rank)
         self.frozen = clip.requires_grad_(False).eval()
         self.mean, self.std = clip.pretrained_cfg["mean"], clip.pretrained_cfg["std"]
         self.from_patch = normed_linear(clip.num_features, width)
@@ -80,10 +84,9 @@ class ClipStem(Stem):
 
     def train(self, mode: bool = True) -> Self:
         super().train(mode)
-        self.frozen.eval()
+        self.frozen.train(mode and any(weight.requires_grad for weight in self.frozen.parameters()))
         return self
 
-    @torch.no_grad()
     def tokens(self, images: Tensor) -> Tensor:
         """The frozen part, which can be cached: (B, 1 + N, 768), the class token and then the patches."""
         blocks = self.frozen.forward_intermediates(
@@ -114,7 +117,7 @@ def build_stem(architecture: Architecture, pretrained: bool) -> Stem:
     if architecture.stem == "vig":
         return VigStem(architecture.stem_depth, architecture.width)
     if architecture.stem in CLIP_MIXED:
-        return ClipStem(architecture.stem_depth, architecture.width, CLIP_MIXED[architecture.stem])
+        return ClipStem(architecture)
     return TimmStem(architecture.stem, architecture.stem_depth, architecture.width, pretrained)
 
 

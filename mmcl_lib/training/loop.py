@@ -13,6 +13,7 @@ import pandas as pd
 import torch
 from accelerate import Accelerator
 from accelerate.utils import broadcast, broadcast_object_list
+from timm.models.vision_transformer import Block
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
@@ -86,6 +87,9 @@ class Job:
     def _run(self, accelerator: Accelerator) -> list[dict[str, float]]:
         objective = self.objective.to(accelerator.device).train()
         objective.zero_grad()
+        for module in objective.modules():
+            if self.schedule.compile and isinstance(module, Block):
+                module.compile()
         model, optimizer = accelerator.prepare(
             Disposable(objective), self.schedule.create_optimizer(objective)
         )

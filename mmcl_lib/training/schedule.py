@@ -38,6 +38,7 @@ class Schedule:
     processes: int = 1
     workers: int = 0  # processes that read images for each training process
     checkpoint_minutes: float = 1
+    compile: bool = False  # a transformer's blocks, which pays in a long run on a GPU
 
     def __post_init__(self) -> None:
         for name in ("epochs", "batch_size", "pass_size", "processes"):

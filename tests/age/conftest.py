@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+import timm
 import torch
 
 from mmcl_lib import load_dataset
@@ -18,6 +19,19 @@ def drawn(tmp_path_factory):
     """Three tables of different drawn people: to train on, to adapt to, and to score."""
     root = tmp_path_factory.mktemp("drawn")
     return [load_dataset(write_stand_in("table", root / str(seed), 160, seed)) for seed in range(3)]
+
+
+@pytest.fixture
+def small_clip(monkeypatch):
+    """An architecture whose download is replaced by one block of random weights, the same each time."""
+    create = timm.create_model
+
+    def without_the_hub(name, pretrained, **options):
+        torch.manual_seed(0)
+        return create(name, **options, depth=1, embed_dim=48, num_heads=2)
+
+    monkeypatch.setattr(timm, "create_model", without_the_hub)
+    return Architecture("clip", 1, width=32, depth=1, neighbours=2, image_size=64)
 
 
 @pytest.fixture(scope="package")

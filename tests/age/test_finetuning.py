@@ -10,7 +10,8 @@ from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.finetuning import fit_head, split_faces, train_network
 from mmcl_lib.age.network import Reader
-from mmcl_lib.age.objective import TRAITS, AgeObjective, Supervision, disagreement, soft_label
+from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement
+from mmcl_lib.age.teaching import TRAITS, blend, traits_of
 from mmcl_lib.datasets import aligned_faces
 from mmcl_lib.experiments.finetuning import SMOKE
 from mmcl_lib.training.augmentation import Augmentation
@@ -40,9 +41,8 @@ def test_a_pupil_that_is_its_own_teacher_has_nothing_to_learn_whatever_the_label
     crops = torch.from_numpy(aligned_faces(drawn[0], tiny.crop_size)[:8])
     errors = []
     for teaching in (1.0, 0.0):
-        objective = AgeObjective(
-            tiny.network, Supervision(Augmentation(), teaching=teaching), deepcopy(tiny.network)
-        ).eval()
+        how = Supervision(Augmentation(shift=0, mirror=False), teaching=teaching)
+        objective = AgeObjective(tiny.network, how, deepcopy(tiny.network)).eval()
         errors.append(objective(crops, torch.full((8,), 120.0), torch.Generator().manual_seed(0))["error"])
     assert errors[0] < 1e-3 and errors[1] > 10
 
@@ -51,8 +51,7 @@ def test_disagreement_is_the_earth_movers_distance_between_a_faces_two_answers()
     logits, years = 3 * torch.randn(6, 121, generator=torch.Generator().manual_seed(0)), np.arange(121)
     chances = logits.softmax(dim=1).numpy()
     expected = np.mean([wasserstein_distance(years, years, chances[i], chances[i + 3]) for i in range(3)])
-    target = soft_label(torch.tensor([4.0, 30, 70] * 2))
-    assert disagreement(logits, target).item() == pytest.approx(expected, rel=1e-4)
+    assert disagreement(logits).item() == pytest.approx(expected, rel=1e-4)
 
 
 def test_steadiness_costs_only_where_two_views_of_a_face_differ(tiny, drawn):
@@ -79,13 +78,33 @@ def test_a_teachers_stored_ages_take_the_place_of_wrong_labels(tiny, drawn, tmp_
     assert errors[0] < 10 < errors[1]
 
 
-def test_a_pupil_learns_to_predict_its_teachers_traits(tiny, drawn, tmp_path):
+def test_traits_are_uncorrelated_and_of_unit_variance():
+    rng = np.random.default_rng(0)
+    features = (rng.normal(size=(500, 64)) @ rng.normal(size=(64, 64)) + 7).astype(np.float32)
+    traits = traits_of(features)(torch.from_numpy(features)).numpy()
+    assert traits.mean(axis=0) == pytest.approx(np.zeros(TRAITS), abs=1e-4)
+    assert np.cov(traits.T) == pytest.approx(np.eye(TRAITS), abs=1e-3)
+
+
+def test_a_blend_lies_between_a_face_and_one_that_is_nearer_in_age_than_chance():
+    generator = torch.Generator().manual_seed(0)
+    ages = torch.randperm(200, generator=generator) / 2
+    crops = (2 * ages).byte().view(-1, 1, 1, 1).expand(-1, 16, 16, 3)
+    mixed, blended = blend(crops, ages, 0.7, generator)
+    change = (mixed - crops).flatten(1) / 2
+    assert 0.6 < blended.float().mean() < 0.8 and not change[~blended].any()
+    assert ((change >= 0).all(dim=1) | (change <= 0).all(dim=1)).all()
+    assert 1 < change[blended].abs().amax(dim=1).mean() < 25  # random pairs are 33 years apart
+
+
+@pytest.mark.parametrize("live", [False, True])
+def test_a_pupil_learns_to_predict_its_teachers_traits(tiny, drawn, tmp_path, live):
     faces = aligned_faces(drawn[0], tiny.crop_size)
     how, schedule = (
         Supervision(Augmentation(shift=0, mirror=False), imitation=5),
         Schedule(10, 16, learning_rate=0.01),
     )
-    settings = replace(SMOKE, schedule=schedule, supervision=how, live_teacher=False)
+    settings = replace(SMOKE, schedule=schedule, supervision=how, live_teacher=live)
     _, history = train_network(tiny, faces, settings, tmp_path, seed=0, teacher=tiny)
     unexplained = TRAITS * history.imitation[-10:].mean()  # over an epoch; each of 32 directions starts at 1
     assert unexplained < 30

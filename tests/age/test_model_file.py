@@ -70,10 +70,10 @@ def test_a_damaged_file_is_refused(damage, tmp_path):
 def test_foreign_newer_and_missing_files_are_told_apart(tmp_path):
     save_file({"weight": np.zeros(3)}, tmp_path / "foreign")
     metadata = safe_open(VERSION_1, "numpy").metadata()
-    save_file(load_file(VERSION_1), tmp_path / "newer", metadata | {"format_version": "3"})
+    save_file(load_file(VERSION_1), tmp_path / "newer", metadata | {"format_version": "99"})
     with pytest.raises(ValueError, match="not an mmcl age model"):
         AgeEstimator.load(tmp_path / "foreign")
-    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(ValueError, match=r"format version 99.*Upgrade"):
         AgeEstimator.load(tmp_path / "newer")
     with pytest.raises(FileNotFoundError, match=r"shipped model.*default"):
         AgeEstimator.load("acurate")

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-import timm
 import torch
 
 from mmcl_lib import AgeEstimator
@@ -16,21 +15,17 @@ from mmcl_lib.age.network import Reader
 from mmcl_lib.age.tokens import read_tokens, stored_tokens
 from mmcl_lib.datasets import aligned_faces
 from mmcl_lib.experiments.finetuning import SMOKE
-from mmcl_lib.graph import Architecture
 from mmcl_lib.graph.stems import ClipStem
 from mmcl_lib.training.augmentation import PHOTOS
 
 
 @pytest.fixture
-def frozen(monkeypatch, tmp_path):
-    create = timm.create_model
-    small = {"depth": 1, "embed_dim": 48, "num_heads": 2}
-    monkeypatch.setattr(timm, "create_model", lambda name, pretrained, **rest: create(name, **rest, **small))
+def frozen(small_clip, monkeypatch, tmp_path):
     monkeypatch.setattr(storing, "cache_root", lambda: tmp_path)
     monkeypatch.setattr(storing, "SHARD_FACES", 16)
     monkeypatch.setenv("MMCL_PRECISION", "fp32")
     torch.manual_seed(0)
-    return AgeModel.fresh(Architecture("clip", 1, width=32, depth=1, neighbours=2, image_size=64))
+    return AgeModel.fresh(small_clip)
 
 
 def test_the_first_view_reads_as_the_face_does_and_the_second_differs(frozen, drawn):

@@ -1,0 +1,83 @@
+"""Low-rank adapters on a frozen stem, on the CPU and, where there is one, on a GPU."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from mmcl_lib import AgeEstimator
+from mmcl_lib.age.batching import read_faces
+from mmcl_lib.age.finetuning import fine_tune, opinions, split_faces, train_network
+from mmcl_lib.age.model import AgeModel
+from mmcl_lib.age.network import Reader
+from mmcl_lib.age.objective import Supervision
+from mmcl_lib.datasets import aligned_faces
+from mmcl_lib.experiments.finetuning import SMOKE
+from mmcl_lib.graph import for_inference
+from mmcl_lib.graph.adapters import Adapted, adapter_weights
+
+ADAPTING = replace(SMOKE, supervision=Supervision(adapt_stem=True), test_crops="wide")
+CUDA = pytest.param(
+    "cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+)
+
+
+@pytest.fixture(params=["cpu", CUDA])
+def fresh(request, small_clip, monkeypatch):
+    monkeypatch.setenv("MMCL_DEVICE", request.param)
+    return AgeModel.fresh(replace(small_clip, adapter_rank=2))
+
+
+@pytest.fixture
+def parts(fresh, drawn):
+    return split_faces(aligned_faces(drawn[0], fresh.crop_size), seed=0)
+
+
+def changed_in_clip(before, after):
+    old, new = (model.network.encoder.stem.frozen.state_dict() for model in (before, after))
+    return {name for name in old if not torch.equal(old[name], new[name])}
+
+
+def test_an_adapter_starts_as_its_layer_and_adds_a_detour_of_its_rank():
+    layer, inputs = torch.nn.Linear(6, 5), torch.randn(4, 6)
+    adapted = Adapted(layer, 2)
+    assert torch.equal(adapted(inputs), layer(inputs))
+    down, up = adapted.adapter["down"], torch.nn.init.normal_(adapted.adapter["up"])
+    expected = layer(inputs) + inputs @ down.T @ up.T
+    torch.testing.assert_close(adapted(inputs), expected)
+    torch.testing.assert_close(adapted.merge()(inputs), expected)
+
+
+def test_only_adapters_learn_and_only_when_asked(fresh, parts, tmp_path):
+    adapted, _ = train_network(fresh, parts.train, ADAPTING, tmp_path, seed=0)
+    changed = changed_in_clip(fresh, adapted)
+    assert len(changed) == len(adapter_weights(fresh.network)) == 8
+    assert all(".adapter." in name for name in changed)
+    assert not changed_in_clip(adapted, train_network(adapted, parts.train, SMOKE, tmp_path, seed=0)[0])
+
+
+def test_the_file_holds_the_adapters_but_not_the_stem(fresh, parts, drawn, tmp_path):
+    trained = AgeEstimator(fine_tune(fresh, parts, ADAPTING, tmp_path, seed=0))
+    trained.save(tmp_path / "model.safetensors")
+    assert sum(".frozen." in name for name in load_file(tmp_path / "model.safetensors")) == 8
+    reloaded = AgeEstimator.load(tmp_path / "model.safetensors")
+    assert np.array_equal(*(each.predict_table(drawn[2]).predicted for each in (trained, reloaded)))
+    assert reloaded.evaluate(drawn[2]).mae < 0.7 * (drawn[2].age - drawn[0].age.median()).abs().mean()
+
+
+def test_merged_adapters_and_stored_tokens_follow_the_adapters(fresh, parts):
+    encoder, images = fresh.network.encoder.eval(), torch.randn(2, 3, 64, 64)
+    before = opinions(fresh, parts.tune).features
+    for weight in adapter_weights(encoder):
+        torch.nn.init.normal_(weight, std=0.3)
+    torch.testing.assert_close(for_inference(encoder)(images), encoder(images), atol=1e-4, rtol=0)
+    after = opinions(fresh, parts.tune).features
+    assert after == pytest.approx(read_faces(Reader(fresh.network), parts.tune).features, abs=5e-3)
+    assert np.abs(after - before).max() > 0.1
+
+
+def test_a_stem_without_adapters_is_refused(tiny, drawn, tmp_path):
+    with pytest.raises(ValueError, match="Use mmcl_clip_adapted"):
+        train_network(tiny, aligned_faces(drawn[0], tiny.crop_size), ADAPTING, tmp_path, seed=0)
