@@ -89,7 +89,9 @@ def large(options: argparse.Namespace, folder: Path) -> None:
     scene.save(folder / "no face.jpg", quality=90)
     for place, side in enumerate((175, 230, 290, 580, 1160)):  # faces of 30 to 200 px
         scene.paste(collins.resize((side, side)), (1100 * place + 100, 600 * place + 100))
-    scene.save(folder / "five small faces.jpg", quality=90)
+    for suffix in ("jpg", "png", "heic"):
+        scene.save(folder / f"five small faces.{suffix}", quality=90)
+    scene.convert("RGBA").save(folder / "five small faces, with alpha.png")
     sideways = Image.Exif()
     sideways[0x0112] = 6
     scene.rotate(90, expand=True).save(folder / "five small faces, sideways.jpg", quality=90, exif=sideways)
@@ -97,7 +99,7 @@ def large(options: argparse.Namespace, folder: Path) -> None:
     del scene
     for path in list_photos(folder):
         seconds, faces, megabytes = race(sys.executable, OURS, [path])
-        print(f"large: 24 megapixels, {path.stem}: {faces} found in {seconds:.2f} s and {megabytes:.0f} MB")
+        print(f"large: 24 megapixels, {path.name}: {faces} found in {seconds:.2f} s and {megabytes:.0f} MB")
 
 
 def limit(options: argparse.Namespace, folder: Path) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 
 from mmcl_lib.faces.cutting import MIDDLE, cut, pyramid_of
 from mmcl_lib.faces.pixels import Decoded
-from mmcl_lib.faces.reading import PhotoSource, decode, read_photo
+from mmcl_lib.faces.reading import PhotoSource, read_photo, read_preview
 from mmcl_lib.faces.yunet import Detector, detector
 
 CROP_RULE = "yunet-utkface-square-1"
@@ -55,15 +55,14 @@ class Sighting:
 def find_faces(source: PhotoSource, size: int) -> list[Face]:
     """Every face in a photo, largest first."""
     detect = detector()
-    photo = decode(source, LONGEST_SIDE, preview=True)
-    pyramid, scale, halved = pyramid_of(photo.pixels()), photo.scale, photo.halved
-    del photo
-    sightings = _sightings(pyramid, detect, 2 if halved else 1)
+    pixels, scale, read_sharper = read_preview(source, LONGEST_SIDE)
+    pyramid = pyramid_of(pixels)
+    sightings = _sightings(pyramid, detect, 2 if read_sharper else 1)
     boxes = [_box(seen, pyramid[0].shape[1::-1], scale) for seen in sightings]
     crops = [cut(pyramid, seen.centre, seen.axis, size) for seen in sightings]
-    del pyramid
-    if halved and (small := [i for i, seen in enumerate(sightings) if abs(seen.axis) < size]):
-        photo = decode(source, LONGEST_SIDE)
+    del pixels, pyramid
+    if read_sharper and (small := [i for i, seen in enumerate(sightings) if abs(seen.axis) < size]):
+        photo = read_sharper()
         for i in small:
             crops[i] = _sharper(photo, detect, sightings[i], scale / photo.scale, size)
     faces = [Face(*box, crop=crop) for box, crop in zip(boxes, crops, strict=True)]

@@ -3,8 +3,9 @@
 import math
 import os
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +13,14 @@ from PIL import Image
 from PIL.JpegImagePlugin import JpegImageFile
 from pillow_heif import register_heif_opener
 
-from mmcl_lib.faces.pixels import Decoded, UnreadablePhoto, naming_the_cause, opaque
+from mmcl_lib.faces.pixels import Decoded, UnreadablePhoto, naming_the_cause, opaque, solid_alpha
 from mmcl_lib.files import StrPath
 
 PhotoSource = StrPath | Image.Image | np.ndarray
 
 MAX_PIXELS = 250_000_000
 WORKING_PIXELS = 64_000_000  # a larger photo is read at half size
-PREVIEW_PIXELS = 16_000_000  # a larger JPEG is first searched at half of the size that it is read at
+PREVIEW_PIXELS = 16_000_000  # a larger photo is first searched at half of the size that it is read at
 FORMATS = ("JPEG", "PNG", "GIF", "BMP", "PPM", "HEIF", "AVIF", "WEBP", "TIFF", "JPEG2000")
 RAW_SUFFIXES = {".arw", ".cr2", ".cr3", ".dng", ".nef", ".orf", ".raf", ".rw2"}
 _LOCK = threading.RLock()
@@ -30,6 +31,18 @@ register_heif_opener()
 def read_photo(source: PhotoSource, longest_side: int | None = None) -> np.ndarray:
     """The photo as it is meant to be seen, (height, width, 3) uint8, shrunk to fit `longest_side`."""
     return decode(source, longest_side, MAX_PIXELS).pixels()
+
+
+def read_preview(
+    source: PhotoSource, longest_side: int
+) -> tuple[np.ndarray, float, Callable[[], Decoded] | None]:
+    """Pixels to search, the width of each in the photo and, if they are halved, a way to the sharper ones."""
+    photo = decode(source, longest_side, preview=True)
+    if photo.halved:
+        return photo.pixels(), photo.scale, partial(decode, source, longest_side)
+    if math.prod(photo.size) > PREVIEW_PIXELS:
+        return photo.pixels(shrink=2), 2 * photo.scale, lambda: photo
+    return photo.pixels(), photo.scale, None
 
 
 def decode(
@@ -58,8 +71,8 @@ def decode(
         profile = image.info.get("icc_profile")
         if image.mode[0] in "IF":  # 16 bits or more, which `convert` would clip to white
             image = _from_array(np.asarray(image))
-        image = opaque(image)
         if side < max(image.size):
+            image = opaque(image, solid_alpha(image))
             image = image.resize(_fitted(image.size, side), Image.Resampling.BICUBIC, reducing_gap=2)
         return Decoded(image, orientation, profile, full / side, halved)
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageFilter, ImageOps
 
-from mmcl_lib.faces import centre_crop, find_faces, finding, map_photos, portraits, read_photo, reading
+from mmcl_lib.faces import centre_crop, find_faces, map_photos, portraits, read_photo, reading
 from mmcl_lib.faces.cutting import cut, pyramid_of
 
 HOPPER, COLLINS = (Image.open(path).convert("RGB") for path in portraits())
@@ -101,21 +101,24 @@ def test_faces_across_the_seams_of_tiles_are_found_once():
 def test_a_photo_read_at_reduced_size_has_full_size_boxes(tmp_path, monkeypatch):
     HOPPER.save(tmp_path / "photo.jpg")
     (face,) = find_faces(tmp_path / "photo.jpg", 32)
-    monkeypatch.setattr(finding, "decode", partial(reading.decode, pixels=1000))
+    monkeypatch.setattr(reading, "decode", partial(reading.decode, pixels=1000))
     (reduced,) = find_faces(tmp_path / "photo.jpg", 32)
     assert (*centre(reduced), reduced.width) == pytest.approx((*centre(face), face.width), abs=10)
 
 
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png"])
 @pytest.mark.parametrize("orientation", range(1, 9))
-def test_small_faces_in_a_previewed_jpeg_are_cut_from_its_full_size(tmp_path, monkeypatch, orientation):
+def test_small_faces_in_a_previewed_photo_are_cut_from_its_full_size(
+    tmp_path, monkeypatch, orientation, name
+):
     heads = [(300, 550, 200), (700, 130, 88), (851, 1050, 50), (45, 45, 40)]
     upright, exif = group((901, 1103), heads), Image.Exif()
     upright.getexif()[0x0112] = {6: 8, 8: 6}.get(orientation, orientation)  # its inverse
     exif[0x0112] = orientation
-    ImageOps.exif_transpose(upright).save(tmp_path / "photo.jpg", exif=exif, quality=95)
-    whole = find_faces(tmp_path / "photo.jpg", 96)
+    ImageOps.exif_transpose(upright).save(tmp_path / name, exif=exif, quality=95)
+    whole = find_faces(tmp_path / name, 96)
     monkeypatch.setattr(reading, "PREVIEW_PIXELS", 1000)
-    faces = find_faces(tmp_path / "photo.jpg", 96)
+    faces = find_faces(tmp_path / name, 96)
     assert [centre(face) for face in faces] == [pytest.approx(head[:2], abs=12) for head in heads]
     for face, expected in zip(faces[1:], whole[1:], strict=True):
         assert misalignment(face.crop, expected.crop) * face.width < 1.5  # pixels of the photo
