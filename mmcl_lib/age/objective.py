@@ -9,7 +9,7 @@ from torch import Generator, Tensor, nn
 
 from mmcl_lib.age.network import YEARS, AgeNetwork
 from mmcl_lib.age.teaching import TRAITS, blend
-from mmcl_lib.graph.adapters import adapter_weights
+from mmcl_lib.graph.adapters import adapter_weights, merge_adapters
 from mmcl_lib.training.augmentation import PHOTOS, Augmentation, augment, move
 from mmcl_lib.training.objective import Objective
 from mmcl_lib.training.schedule import check_settings
@@ -69,11 +69,13 @@ class AgeObjective(Objective):
         super().__init__()
         self.network, self.settings, self.teacher, self.to_traits = network, settings, teacher, to_traits
         if teacher:
-            teacher.requires_grad_(False)
+            merge_adapters(teacher.requires_grad_(False))
         if settings.imitation:
             self.traits = nn.Parameter(torch.zeros(network.encoder.num_features, TRAITS))
         if settings.adapt_stem and not adapter_weights(network):
-            raise ValueError("adapt_stem needs a stem with adapters. Use mmcl_clip_adapted or accurate.")
+            raise ValueError(
+                "adapt_stem needs a CLIP stem with adapters. Use mmcl_clip, and set adapter_rank."
+            )
         for weight in adapter_weights(network):
             weight.requires_grad_(settings.adapt_stem)
 

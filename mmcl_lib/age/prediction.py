@@ -34,9 +34,7 @@ def predict(
     sources = _sources(photos)
     work = partial(_rows, reader=reader, answering=answering, crop_size=crop_size)
     a_core = -(-len(sources) // thread_count())  # a few photos still use each core
-    size = min(
-        reader.batch_size * (2 if reader.size < 160 else 1), a_core
-    )  # small views pay for more at once
+    size = min(reader.batch_size * (2 if reader.size < 160 else 1), a_core)  # small views gain from more
     rows: list[tuple[Any, ...]] = []
     with tqdm(desc="Photos", total=len(sources), delay=1, **({} if progress else {"disable": True})) as bar:
         for batch in map_batches(work, enumerate(sources), size):

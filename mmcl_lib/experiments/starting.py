@@ -26,6 +26,7 @@ class Start:
     crop_size: int | None = None  # at `image_size`, the network sees the whole of the aligned square
     drop_path: float | None = None
     monochrome: bool | None = None
+    adapter_rank: int | None = None
 
 
 def starting_model(run: Run, start: Start) -> AgeModel:

@@ -14,15 +14,13 @@ class Adapted(nn.Module):
         down = nn.Linear(layer.in_features, rank).weight
         self.adapter = nn.ParameterDict({"down": down, "up": torch.zeros(layer.out_features, rank)})
 
-    def weight(self) -> Tensor:
-        return self.layer.weight + self.adapter["up"] @ self.adapter["down"]
-
     def forward(self, inputs: Tensor) -> Tensor:
-        return F.linear(inputs, self.weight(), self.layer.bias)
+        return self.layer(inputs) + F.linear(F.linear(inputs, self.adapter["down"]), self.adapter["up"])
 
+    @torch.no_grad()
     def merge(self) -> nn.Linear:
         """Add the correction to the layer for good, so that it costs nothing."""
-        self.layer.weight = nn.Parameter(self.weight().detach())
+        self.layer.weight += self.adapter["up"] @ self.adapter["down"]
         return self.layer
 
 

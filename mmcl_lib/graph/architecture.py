@@ -27,5 +27,4 @@ ENCODERS = {
     "mmcl_resnet50": Architecture("resnet50.a1_in1k", 3, depth=8),
     "mmcl_clip": Architecture("clip", 9, width=384, depth=2),
     "mmcl_clip_mixed": Architecture("clip_mixed", 12, width=384, depth=2, expansion=2),
-    "mmcl_clip_adapted": Architecture("clip_mixed", 12, width=384, depth=2, expansion=2, adapter_rank=16),
 }

@@ -79,5 +79,5 @@ def test_merged_adapters_and_stored_tokens_follow_the_adapters(fresh, parts):
 
 
 def test_a_stem_without_adapters_is_refused(tiny, drawn, tmp_path):
-    with pytest.raises(ValueError, match="Use mmcl_clip_adapted"):
+    with pytest.raises(ValueError, match="set adapter_rank"):
         train_network(tiny, aligned_faces(drawn[0], tiny.crop_size), ADAPTING, tmp_path, seed=0)
