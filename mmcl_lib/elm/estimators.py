@@ -81,7 +81,7 @@ class _MLIELM(BaseEstimator):
             totals.append(reduce(add, parts))
             for fold, part, guess in zip(folds, parts, guesses, strict=False):
                 others = reduce(add, (other for other in parts if other is not part))
-                readouts = np.stack([others.solve(lam, columns) for lam in lambdas], axis=1)
+                readouts = np.stack(list(others.solve_roughly(lambdas, columns)), axis=1)
                 guess += np.tensordot(hidden.design(X[fold]), readouts, 1) / self.draws
 
         errors = np.full((len(lambdas), len(widths)), np.nan)

@@ -6,7 +6,7 @@ from functools import reduce
 
 import numpy as np
 
-BLOCK_ROWS = 16_384  # few, large blocks: NumPy's and SciPy's threads hinder each other at every change
+BLOCK_ROWS = 6400  # few, large blocks: NumPy's and SciPy's threads hinder each other at every change
 
 
 def row_blocks(rows: np.ndarray) -> Iterator[np.ndarray]:

@@ -1,13 +1,16 @@
 """The one solver: ridge regression (Eq. 20) from a Gram matrix, for every width at once."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import LinAlgError, cho_factor, solve_triangular
+from scipy.linalg import get_lapack_funcs, solve_triangular
 from scipy.linalg.blas import dsyrk
 
 from mmcl_lib.elm.network import row_blocks
+
+ROUGH_FROM = 2000  # columns; a smaller system takes no time in double precision
+LEAST_PIVOT = 1e-3  # as a share of its diagonal entry; cancellation beyond this needs double precision
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,28 +40,46 @@ class Moments:
     def __add__(self, other: "Moments") -> "Moments":
         return Moments(self.gram + other.gram, self.cross + other.cross)
 
-    def solve(self, lam: float, columns: Sequence[int], towards: np.ndarray | None = None) -> np.ndarray:
+    def solve(
+        self, lam: float, columns: Sequence[int], towards: np.ndarray | None = None, rough: bool = False
+    ) -> np.ndarray:
         """For each count in `columns`, the β on those leading columns that minimises λ‖Zβ − T‖² + ‖β‖².
 
         The result is (max(columns), len(columns), targets), padded with zeros. The bias is not penalised.
         Given `towards`, of the result's shape, the penalty is ‖β − towards‖² and includes the bias,
-        so that a fit on no rows at all is `towards` itself.
+        so that a fit on no rows at all is `towards` itself. `rough` halves the time by single precision,
+        where that keeps enough digits.
         """
         size = max(columns)
-        penalised = np.arange(1 if towards is None else 0, size)
-        system = self.gram[:size, :size].copy(order="F")
-        system[penalised, penalised] += 1 / lam
-        try:
-            factor, _ = cho_factor(system, lower=True, overwrite_a=True, check_finite=False)
-        except LinAlgError:
-            raise ValueError(f"λ = {lam:g} is too weak a penalty for these data. Lower `lambdas`.") from None
+        penalties = np.full(size, 1 / lam)
+        penalties[0] *= towards is not None
+        factor = self._factor(penalties, np.float32, LEAST_PIVOT) if rough else None
+        if factor is None and (factor := self._factor(penalties, self.gram.dtype.type, 0)) is None:
+            raise ValueError(f"λ = {lam:g} is too weak a penalty for these data. Lower `lambdas`.")
 
         # A leading block of the factor is the factor of the Gram matrix's leading block. So cutting the
         # forward substitution short, and substituting back, solves the narrower problem.
-        right = np.repeat(self.cross[:size, None], len(columns), axis=1)
+        right = np.repeat(self.cross[:size, None].astype(factor.dtype), len(columns), axis=1)
         if towards is not None:
             right += towards / lam
         halfway = solve_triangular(factor, right.reshape(size, -1), lower=True, check_finite=False)
         halfway *= np.repeat(np.arange(size)[:, None] < np.array(columns), right.shape[2], axis=1)
         solution = solve_triangular(factor, halfway, lower=True, trans="T", check_finite=False)
         return solution.reshape(right.shape)
+
+    def solve_roughly(self, lambdas: Sequence[float], columns: Sequence[int]) -> Iterator[np.ndarray]:
+        """`solve` for rising λs, to compare them. Once one needs double precision, the rest do."""
+        rough = max(columns) > ROUGH_FROM
+        for lam in lambdas:
+            solution = self.solve(lam, columns, rough=rough)
+            rough = solution.dtype == np.float32
+            yield solution
+
+    def _factor(self, penalties: np.ndarray, dtype: type, least_pivot: float) -> np.ndarray | None:
+        """The lower Cholesky factor of the Gram matrix's leading block plus `penalties` on its diagonal."""
+        size = len(penalties)
+        system: np.ndarray = self.gram[:size, :size].astype(dtype, order="F")
+        np.fill_diagonal(system, diagonal := self.gram.diagonal()[:size] + penalties)
+        cholesky = get_lapack_funcs("potrf", [system])
+        factor, failed = cholesky(system, lower=True, clean=False, overwrite_a=True)
+        return None if failed or (factor.diagonal() ** 2 < least_pivot * diagonal).any() else factor

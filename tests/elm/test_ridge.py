@@ -57,3 +57,18 @@ def test_an_autoencoder_decodes_by_ridge():
     X, layer = rng.normal(size=(80, 6)), rng.normal(size=(7, 15))
     ridge = Ridge(alpha=AUTOENCODER_PENALTY * 80).fit(np.maximum(with_ones(X) @ layer, 0), X)
     assert_allclose(decoder(X, layer), ridge.coef_.T)
+
+
+@pytest.mark.parametrize("rows", [40, 400])
+def test_rough_solutions_predict_as_ridge_does_however_weak_the_penalty(rows, monkeypatch):
+    monkeypatch.setattr("mmcl_lib.elm.ridge.ROUGH_FROM", 0)
+    rng = np.random.default_rng(0)
+    X = np.maximum(rng.normal(size=(rows + 100, 3)) @ rng.normal(size=(3, 120)) + rng.normal(size=120), 0)
+    y, Z = X[:, :9].sum(axis=1) + rng.normal(size=len(X)), np.column_stack([np.ones(len(X)), X])
+    lambdas = 10.0 ** np.arange(-5, 5)
+    moments = Moments.of(lambda block: block, Z, y[:, None], np.arange(rows))
+    solutions = list(moments.solve_roughly(lambdas, [121]))
+    assert (solutions[0].dtype, solutions[-1].dtype) == (np.float32, np.float64)
+    for lam, solution in zip(lambdas, solutions, strict=True):
+        expected = Ridge(alpha=1 / lam).fit(X[:rows], y[:rows]).predict(X[rows:])
+        assert_allclose(Z[rows:] @ solution[:, 0, 0], expected, atol=1e-3 * y.std())
