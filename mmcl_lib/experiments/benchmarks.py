@@ -258,8 +258,10 @@ def _through_predict(model: AgeModel, photos: list[Any]) -> pd.DataFrame:
 
 
 def _suffix(run: Run) -> str:
-    """Keeps the files and records of different models apart."""
-    return "" if run.model == "default" else f"_{Path(run.model).stem}"
+    """Keeps the files and records of different models apart. The notebooks' own go by their folders."""
+    path = Path(run.model)
+    name = path.resolve().parent.name if path.stem in ("model", "encoder") else path.stem
+    return "" if run.model == "default" else f"_{name}"
 
 
 def _compressed(photo: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """The model that a notebook starts from."""
 
 from dataclasses import asdict, dataclass, replace
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -100,4 +101,5 @@ def lineage(model: AgeModel) -> str:
 
     heads = [stage for stage in model.history if stage["stage"] == HEAD_STAGE]
     kept = [stage for stage in model.history if not any(stage is replaced for replaced in heads[:-1])]
-    return "; then ".join(map(told, kept)) or "random weights"
+    runs = ((text, len(list(alike))) for text, alike in groupby(map(told, kept)))
+    return "; then ".join(f"{text}, {n} times" if n > 1 else text for text, n in runs) or "random weights"

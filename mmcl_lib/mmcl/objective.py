@@ -15,7 +15,8 @@ from mmcl_lib.mmcl.losses import info_nce, invariance, scaled_cosine_error, stan
 from mmcl_lib.mmcl.momentum import follow, frozen_copy, momentum_for
 from mmcl_lib.mmcl.queue import KeyQueue
 from mmcl_lib.training.augmentation import Augmentation, two_views
-from mmcl_lib.training.objective import Objective, describe
+from mmcl_lib.training.fingerprint import describe
+from mmcl_lib.training.objective import Objective
 from mmcl_lib.training.schedule import check_settings
 
 GREY_AND_SHIFTED = Augmentation(mirror=False, grey=0.5)  # the paper's views

@@ -4,15 +4,11 @@ from collections.abc import Callable
 
 from torch import Generator, Tensor, nn
 
-from mmcl_lib.training.fingerprint import describe
-
-__all__ = ["Objective", "describe"]
-
 
 class Objective(nn.Module):
     """Networks and their loss. Put in `extra_repr` whatever makes one run differ from another.
 
-    `describe` turns a function, such as a loss, into text for it.
+    `fingerprint.describe` turns a function, such as a loss, into text for it.
     """
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:

@@ -219,3 +219,11 @@ def test_a_new_data_set_needs_only_a_reader_and_a_line(tmp_path, monkeypatch):
     assert result.conditions().startswith("album") and result.beside_published() is None
     with pytest.raises(ValueError, match="no data set 'albun'"):
         obtain("albun", run)
+
+
+def test_two_models_saved_by_notebooks_keep_their_own_predictions(tmp_path):
+    model, table = read_model("default"), drawn("utkface", tmp_path).assign(split="test")[:4]
+    for folder in ("first", "second"):
+        run_benchmark(start(tmp_path / "run", f"runs/{folder}/model.safetensors"), model, table)
+    names = {file.stem for file in (tmp_path / "run").glob("predictions*")}
+    assert names == {"predictions_first", "predictions_second"}

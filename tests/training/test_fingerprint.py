@@ -2,7 +2,7 @@
 
 import pytest
 
-from mmcl_lib.training.objective import describe
+from mmcl_lib.training.fingerprint import describe
 
 CELL = """
 import functools, numpy, torch
