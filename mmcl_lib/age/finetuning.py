@@ -89,37 +89,47 @@ def train_network(
     teacher: AgeModel | None = None,
 ) -> tuple[AgeModel, pd.DataFrame]:
     """A copy of the model with a trained network and no head yet, and the loss at each step."""
-    if settings.head_only:
-        return replace(model, test_crops=settings.test_crops, answering=None), pd.DataFrame()
-    network, how, ages = deepcopy(model.network), settings.supervision, faces.table.age.to_numpy(float)
-    views = settings.stored_views
-    tokens = settings.tokens(network, faces) if views else None
-    live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
-    if how.imitation and not teacher:
+    if settings.head_only and teacher:
+        raise ValueError("head_only leaves the network as it is, so nothing can be taught. Drop the teacher.")
+    if settings.supervision.imitation and not teacher:
         raise ValueError("imitation needs a teacher. Set teacher, or imitation to 0.")
-    to_traits = None
-    if teacher and (how.imitation or not live):
-        opinion = opinions(teacher, faces.take(slice(None, None, 1 + len(faces) // 4000)) if live else faces)
-        to_traits = traits_of(opinion.features) if how.imitation else None
-        if not live:
-            ages = ages + how.teaching * (opinion.median - ages)
-            ages = (
-                np.column_stack([ages, to_traits(torch.from_numpy(opinion.features))]) if to_traits else ages
-            )
-    if tokens:
-        ages = np.concatenate([ages] * views)
-        history = train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
-    else:
-        history = train(
-            AgeObjective(network, how, live, to_traits), faces, settings.schedule, folder, seed, ages
-        )
+    network, history = deepcopy(model.network), pd.DataFrame()
+    if not settings.head_only:
+        history = _train(network, faces, settings, folder, seed, teacher)
     load_weights(network, stored_weights(network))  # round now, so that the head fits the weights as saved
     model = replace(model, network=network, test_crops=settings.test_crops, answering=None)
+    if settings.head_only:
+        return model, history
     if teacher is None:
         return model.having_seen("fine-tuning", faces.table), history
     model = replace(model, seen=np.union1d(model.seen, teacher.seen))
     stage = f"fine-tuning, taught by a model that saw {', '.join(sorted(teacher.datasets))}"
     return model.having_seen(stage, faces.table), history
+
+
+def _train(
+    network: AgeNetwork,
+    faces: AlignedFaces,
+    settings: FineTuning,
+    folder: Path,
+    seed: int,
+    teacher: AgeModel | None,
+) -> pd.DataFrame:
+    how, views, ages = settings.supervision, settings.stored_views, faces.table.age.to_numpy(float)
+    live = deepcopy(teacher.network) if teacher and settings.live_teacher and not views else None
+    to_traits = None
+    if teacher and live and how.imitation:
+        sample = faces.take(slice(None, None, 1 + len(faces) // 4000))
+        to_traits = traits_of(opinions(teacher, sample).features)
+    elif teacher and not live:
+        opinion = opinions(teacher, faces)
+        ages = ages + how.teaching * (opinion.median - ages)
+        if how.imitation:
+            ages = np.column_stack([ages, traits_of(opinion.features)(torch.from_numpy(opinion.features))])
+    if views:
+        tokens, ages = settings.tokens(network, faces), np.concatenate([ages] * views)
+        return train(TokenObjective(network, how), tokens, settings.schedule, folder, seed, ages)
+    return train(AgeObjective(network, how, live, to_traits), faces, settings.schedule, folder, seed, ages)
 
 
 def opinions(teacher: AgeModel, faces: AlignedFaces) -> Reading:
@@ -155,5 +165,7 @@ def fit_head(model: AgeModel, parts: Parts, settings: FineTuning, seed: int) -> 
     sources = parts.calibrate.table.get("dataset", pd.Series("", parts.calibrate.table.index)).to_numpy(str)
     reach = calibrate_each(calibration_ages, head.predict(calibration.features), calibration.spread, sources)
     answering = Answering(head, no_correction(views.features.shape[1]), reach, head.age_limits)
-    held_out = pd.concat([parts.tune.table, parts.calibrate.table])
-    return replace(model, answering=answering).having_seen(HEAD_STAGE, held_out), grid
+    # Unless the network was left alone, its own stage lists the training faces.
+    unlisted = parts if settings.head_only else parts[1:]
+    faces = pd.concat([part.table for part in unlisted])
+    return replace(model, answering=answering).having_seen(HEAD_STAGE, faces), grid

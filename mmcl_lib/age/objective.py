@@ -50,11 +50,11 @@ def disagreement(logits: Tensor) -> Tensor:
 
 
 def _standard(columns: Tensor) -> Tensor:
-    return F.batch_norm(columns, None, None, training=True)
+    return F.layer_norm(columns.T, [len(columns)]).T
 
 
 class AgeObjective(Objective):
-    """Trains `network` in place. A live teacher labels each face before it is spoilt.
+    """Trains `network` in place. A live teacher labels each face in a framing of its own, unspoilt.
 
     A label is an age or, for `imitation` without a live teacher, an age and then the face's traits.
     """
@@ -119,5 +119,5 @@ class AgeObjective(Objective):
         features = teacher.features(views).float()
         with torch.autocast(crops.device.type, enabled=False):
             # Standardised anew, because blends stray along directions in which real faces hardly vary.
-            traits = _standard(self.to_traits(features)) if self.to_traits else features
+            traits = _standard(self.to_traits(features)) if self.to_traits else features[:, :0]
             return teacher.years(features).softmax(dim=1), traits

@@ -29,7 +29,7 @@ def blend(crops: Tensor, ages: Tensor, share: float, generator: Generator) -> tu
     count, side = crops.shape[:2]
     uniform = partial(torch.rand, generator=generator, device=crops.device)
     order = ((ages + 3).log() + 2 * uniform(count) ** 2).argsort()
-    partners = order.roll(1)[order.argsort()]
+    partners = order[(order.argsort() - 1).abs() % count]  # the next younger, if there is one
     blended = uniform(count) < share
     fade = uniform(count, 1, 1, 1) / 2 + 2 * uniform(count, 1, 1, 1) * (2 * uniform(count, 1, 4, 4) - 1)
     fade = F.interpolate(fade, side, mode="bilinear").clamp(0, 1).movedim(1, -1)

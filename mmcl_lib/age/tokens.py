@@ -50,8 +50,8 @@ def stored_tokens(
     encoder, stem, shape = reader.encoder, reader.encoder.stem, reader.encoder.architecture
     if not isinstance(stem, ClipStem):
         raise ValueError(f"Only a frozen stem's views can be stored, and {shape.stem} learns. Use mmcl_clip.")
-    settings: Any = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
-    settings = (settings, adapters) if (adapters := adapter_weights(network)) else settings
+    settings = shape.stem, shape.stem_depth, shape.image_size, shape.monochrome, encoder.positions.dtype
+    adapters = adapter_weights(network)
 
     def tokens(views: Tensor) -> tuple[np.ndarray]:
         return (stem.tokens(encoder.normalise(views[-1])).half().cpu().numpy(),)
@@ -63,7 +63,7 @@ def stored_tokens(
             "wide" if is_wide else "centre",
         )
         how = augmentation if view and not is_wide else None
-        key = describe((settings, "wide" if is_wide else view, how, some[:]))
+        key = describe((settings, "wide" if is_wide else view, how, some[:], *adapters))
         if not (file := cache_root() / "tokens" / f"{key}.npy").exists():
             (computed,) = map_views(tokens, reader, some, how, seed=int(key[:6], 16))
             with replacing(file) as scratch:

@@ -74,7 +74,8 @@ class _MLIELM(BaseEstimator):
         stacks = draw_hidden(X, self.hidden_layers, widths[-1], **kind, draws=self.draws, rng=rng)
         columns = [stacks[0].columns(width) for width in widths]
 
-        totals = []
+        means = targets.mean(axis=0)  # taken out, or single precision would spend its digits on them
+        targets, totals = targets - means, []
         guesses = [np.zeros((len(fold), len(lambdas), len(widths), targets.shape[1])) for fold in folds]
         for hidden in stacks:
             parts = [Moments.of(hidden.design, X, targets, rows) for rows in (*folds, rest)]
@@ -94,6 +95,8 @@ class _MLIELM(BaseEstimator):
             Network(hidden.narrowed(self.width_), total.solve(self.lambda_, [columns[column]])[:, 0])
             for hidden, total in zip(stacks, totals, strict=True)
         ]
+        for network in self.networks_:
+            network.readout[0] += means
         return self
 
     def _outputs(self, X: Any) -> np.ndarray:

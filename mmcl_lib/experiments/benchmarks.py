@@ -258,9 +258,9 @@ def _through_predict(model: AgeModel, photos: list[Any]) -> pd.DataFrame:
 
 
 def _suffix(run: Run) -> str:
-    """Keeps the files and records of different models apart. The notebooks' own go by their folders."""
+    """Keeps the files and records of different models apart. The notebooks' own differ only by folder."""
     path = Path(run.model)
-    name = path.resolve().parent.name if path.stem in ("model", "encoder") else path.stem
+    name = f"{path.resolve().parent.name}_{path.stem}" if path.stem in ("model", "encoder") else path.stem
     return "" if run.model == "default" else f"_{name}"
 
 

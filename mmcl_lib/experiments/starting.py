@@ -62,6 +62,8 @@ def _rebuilt(model: AgeModel, architecture: Architecture) -> AgeModel:
     old = model.network.encoder.architecture
     if architecture == old:
         return model
+    if old.adapter_rank not in (0, architecture.adapter_rank):
+        raise ValueError(f"The adapters have rank {old.adapter_rank}. Another would lose what they know.")
     fresh = AgeModel.fresh(architecture, pretrained=False)
     shapes = {name: tensor.shape for name, tensor in fresh.network.state_dict().items()}
     kept = {

@@ -87,7 +87,9 @@ def open_photo(path: StrPath) -> Image.Image:
     if path.suffix.lower() in RAW_SUFFIXES:  # Pillow would read the thumbnail, or the sensor's mosaic
         raise UnreadablePhoto("a camera RAW file: export it as a JPEG")
     with _pillow_limit_lifted():
-        return Image.open(path, formats=FORMATS)
+        image = Image.open(path, formats=FORMATS)
+    image.filename = ""  # or Pillow maps an uncompressed file into memory, and garbles a turned TIFF
+    return image
 
 
 @contextmanager

@@ -19,6 +19,10 @@ class Architecture:
     monochrome: bool = False  # `normalise` drops colour, so that no tint or fading can change a result
     adapter_rank: int = field(default=0, repr=False)  # clip: of a correction to each of its linear layers
 
+    def __post_init__(self) -> None:
+        if self.adapter_rank < 0 or (self.adapter_rank and not self.stem.startswith("clip")):
+            raise ValueError("adapter_rank is 0 or, for a CLIP stem such as mmcl_clip's, a number above 0.")
+
 
 ENCODERS = {
     "mmcl_vig_s": Architecture(),

@@ -11,10 +11,13 @@ from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.finetuning import fine_tune, opinions, split_faces, train_network
 from mmcl_lib.age.model import AgeModel
+from mmcl_lib.age.model_file import write_model
 from mmcl_lib.age.network import Reader
 from mmcl_lib.age.objective import Supervision
 from mmcl_lib.datasets import aligned_faces
 from mmcl_lib.experiments.finetuning import SMOKE
+from mmcl_lib.experiments.notebook import Run
+from mmcl_lib.experiments.starting import Start, starting_model
 from mmcl_lib.graph import for_inference
 from mmcl_lib.graph.adapters import Adapted, adapter_weights
 
@@ -81,3 +84,11 @@ def test_merged_adapters_and_stored_tokens_follow_the_adapters(fresh, parts):
 def test_a_stem_without_adapters_is_refused(tiny, drawn, tmp_path):
     with pytest.raises(ValueError, match="set adapter_rank"):
         train_network(tiny, aligned_faces(drawn[0], tiny.crop_size), ADAPTING, tmp_path, seed=0)
+
+
+def test_a_rank_that_would_do_nothing_or_lose_the_adapters_is_refused(small_clip, tmp_path):
+    with pytest.raises(ValueError, match="for a CLIP stem"):
+        replace(small_clip, stem="vig", adapter_rank=2)
+    write_model(AgeModel.fresh(replace(small_clip, adapter_rank=2)), file := tmp_path / "model.safetensors")
+    with pytest.raises(ValueError, match="have rank 2"):
+        starting_model(Run("smoke", model=str(file), name="run", settings=None), Start(adapter_rank=4))

@@ -8,7 +8,7 @@ from scipy.stats import wasserstein_distance
 
 from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
-from mmcl_lib.age.finetuning import fit_head, split_faces, train_network
+from mmcl_lib.age.finetuning import fine_tune, fit_head, split_faces, train_network
 from mmcl_lib.age.network import Reader
 from mmcl_lib.age.objective import AgeObjective, Supervision, disagreement
 from mmcl_lib.age.teaching import TRAITS, blend, traits_of
@@ -127,3 +127,10 @@ def test_head_only_leaves_the_network_as_it_is(tiny, drawn, tmp_path):
     model, history = train_network(tiny, faces, replace(SMOKE, head_only=True), tmp_path, seed=0)
     assert history.empty and model.answering is None
     assert all(tensor.equal(before[name]) for name, tensor in model.network.state_dict().items())
+
+
+def test_a_head_fitted_alone_counts_its_training_faces_as_seen(tiny, drawn, tmp_path):
+    parts = split_faces(aligned_faces(drawn[1], tiny.crop_size), seed=0)
+    assert not tiny.has_seen(parts.train.table).any()
+    model = fine_tune(tiny, parts, replace(SMOKE, head_only=True), tmp_path, seed=0)
+    assert all(model.has_seen(part.table).all() for part in parts)

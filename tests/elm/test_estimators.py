@@ -130,3 +130,12 @@ def test_the_hidden_units_of_all_rows_are_never_held_at_once():
 def test_a_bad_setting_is_named(name, value):
     with pytest.raises(ValueError, match=name):
         MLIELMRegressor(**{name: value}).fit(X, y)
+
+
+def test_a_single_precision_search_is_deaf_to_the_targets_mean(monkeypatch):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(600, 8))
+    y, model = np.sin(X[:, 0]) + rng.normal(size=600), MLIELMRegressor((50, 100), (1e-3, 0.1))
+    exact = model.fit(X, y).grid_errors_
+    monkeypatch.setattr("mmcl_lib.elm.ridge.ROUGH_FROM", 0)
+    assert_allclose(model.fit(X, y + 1e7).grid_errors_, exact, rtol=1e-4)

@@ -226,4 +226,4 @@ def test_two_models_saved_by_notebooks_keep_their_own_predictions(tmp_path):
     for folder in ("first", "second"):
         run_benchmark(start(tmp_path / "run", f"runs/{folder}/model.safetensors"), model, table)
     names = {file.stem for file in (tmp_path / "run").glob("predictions*")}
-    assert names == {"predictions_first", "predictions_second"}
+    assert names == {"predictions_first_model", "predictions_second_model"}

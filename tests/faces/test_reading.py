@@ -180,3 +180,11 @@ def test_an_error_while_the_pixels_are_handed_over_names_its_cause(monkeypatch):
     monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
     with pytest.raises(UnreadablePhoto, match="exceeds limit"):
         read_photo(PHOTO.resize((96, 300)))
+
+
+@pytest.mark.parametrize("mode", ["L", "RGBA"])
+def test_an_uncompressed_tiff_on_its_side_is_turned_upright(tmp_path, mode):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    PHOTO.convert(mode).rotate(90, expand=True).save(tmp_path / "photo.tif", exif=exif)
+    assert difference(read_photo(tmp_path / "photo.tif"), np.asarray(PHOTO.convert(mode).convert("RGB"))) == 0
