@@ -61,9 +61,14 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 		-p teacher accurate -p imitation 2 -p output runs/imitating)
 	@$(call report,03_finetune,finetune_whole,utkface lap2016,$(PUPIL) -p model runs/imitating/model.safetensors \
 		-p teacher accurate -p imitation 2 -p crop_size 112 -p shift 0.05 -p epochs 11 -p output runs/whole)
-	@$(call report,03_finetune,finetune_default,utkface lap2016,$(FAST) $(STEADY) -p model runs/whole/model.safetensors \
-		-p head_only true -p crop_size 116 -p shift 0.05 -p output runs/default)
+	@$(call report,03_finetune,finetune_default,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model runs/whole/model.safetensors \
+		-p teacher accurate -p compile true -p epochs 100 -p learning_rate 0.002 -p warmup 0.05 -p crop_size 116 -p shift 0.05 \
+		-p teaching 0.8 -p blend 0.75 -p imitation 2 -p steadiness 0.2 -p test_crops centre -p output runs/default)
 	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
+	@$(call report,03_finetune,finetune_adapted,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model accurate -p adapter_rank 16 \
+		-p adapt_stem true -p teacher accurate -p live_teacher false -p teaching 0.3 -p compile true -p epochs 4 -p batch_size 128 \
+		-p learning_rate 0.0002 -p weight_decay 0.1 -p worn 0.3 -p zoom 0.12 -p head_views 1 -p test_crops wide -p output runs/adapted)
+	cp runs/adapted/model.safetensors $(SHIPPED)/accurate.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two
 	@cd "$${MMCL_DATA:-data}"
