@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +25,7 @@ class Supervision:
     steadiness: float = field(default=0.0, repr=False)  # the weight of `disagreement`; it doubles the views
     imitation: float = field(default=0.0, repr=False)  # the weight of predicting a teacher's traits
     adapt_stem: bool = field(default=False, repr=False)  # let a frozen stem's adapters learn
+    fixed_norms: bool = field(default=False, repr=False)  # batch norm keeps its statistics, as in predicting
 
     def __post_init__(self) -> None:
         weights = dict.fromkeys(("steadiness", "imitation"), (0, math.inf))
@@ -80,9 +82,16 @@ class AgeObjective(Objective):
             weight.requires_grad_(settings.adapt_stem)
 
     def extra_repr(self) -> str:
-        weights = {"steadiness": self.settings.steadiness, "imitation": self.settings.imitation}
-        used = "".join(f", {name}={weight}" for name, weight in weights.items() if weight)
+        extras = {name: getattr(self.settings, name) for name in ("steadiness", "imitation", "fixed_norms")}
+        used = "".join(f", {name}={value}" for name, value in extras.items() if value)
         return f"{self.settings}, {self.network.encoder.architecture}{used}"
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode)
+        for module in self.network.modules():
+            if self.settings.fixed_norms and isinstance(module, nn.BatchNorm1d | nn.BatchNorm2d):
+                module.eval()
+        return self
 
     def forward(self, crops: Tensor, labels: Tensor, generator: Generator) -> dict[str, Tensor]:
         ages, traits = labels.view(len(labels), -1).tensor_split([1], dim=1)
