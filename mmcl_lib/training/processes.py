@@ -26,9 +26,11 @@ def is_main_process() -> bool:
 
 def launch(job: Callable[[], object], processes: int) -> None:
     """Call `job` in each of several processes under torchrun. It may use code from a notebook's cells."""
+    threads = str(max(1, torch.get_num_threads() // processes))
     environment = dict(
         os.environ,
-        OMP_NUM_THREADS=str(max(1, torch.get_num_threads() // processes)),
+        OMP_NUM_THREADS=threads,
+        MKL_NUM_THREADS=threads,  # which torch obeys first
         PYTHONPATH=os.pathsep.join(sys.path),  # the job may use any module that the notebook can import
         PYTHONIOENCODING="utf-8",
     )
