@@ -134,3 +134,13 @@ def test_a_head_fitted_alone_counts_its_training_faces_as_seen(tiny, drawn, tmp_
     assert not tiny.has_seen(parts.train.table).any()
     model = fine_tune(tiny, parts, replace(SMOKE, head_only=True), tmp_path, seed=0)
     assert all(model.has_seen(part.table).all() for part in parts)
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+def test_fixed_norms_keep_their_statistics_while_the_weights_learn(tiny, drawn, tmp_path, fixed):
+    settings = replace(SMOKE, supervision=Supervision(fixed_norms=fixed))
+    trained, _ = train_network(tiny, aligned_faces(drawn[1], tiny.crop_size), settings, tmp_path, seed=0)
+    old, new = tiny.network.state_dict(), trained.network.state_dict()
+    changed = {name.rpartition(".")[2] for name in old if not torch.equal(old[name], new[name])}
+    assert "weight" in changed
+    assert changed.isdisjoint({"running_mean", "running_var"}) == fixed

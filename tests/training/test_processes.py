@@ -99,6 +99,13 @@ def test_a_workers_error_reaches_the_caller():
         launch(lambda: 1 / 0, 1)
 
 
+def test_workers_share_the_cores_whatever_the_shell_says(monkeypatch, capsys):
+    monkeypatch.setenv("MKL_NUM_THREADS", "2")
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    launch(lambda: [torch.distributed.init_process_group("gloo"), print(f"<{torch.get_num_threads()}>")], 2)
+    assert capsys.readouterr().out.count("<1>") == 2
+
+
 def test_workers_do_not_outlive_a_killed_notebook():
     """The worker's standard input closes only when it and torchrun have both gone."""
     job = "lambda: [print('started', flush=True), __import__('time').sleep(300)]"
