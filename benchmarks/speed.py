@@ -94,8 +94,10 @@ def encoder(sizes: Sizes) -> Iterator[Row]:
 
 def mmcl_step(sizes: Sizes) -> Iterator[Row]:
     ours = training.mmcl(sizes.encoder)
-    timers = [timer(training.stepper(one, sizes.batch)) for one in (ours, training.plain(ours))]
-    yield race("MMCL step", "plain: torch_geometric", *timers, 2 * sizes.rounds, warm=True)
+    both, baseline = (ours, training.plain(ours)), "plain: torch_geometric"
+    for batch in (sizes.batch, 4 * sizes.batch):
+        timers = [timer(training.stepper(one, batch)) for one in both]
+        yield race(f"MMCL step, batch {batch}", baseline, *timers, 2 * sizes.rounds, warm=True)
 
 
 def ml_ielm(sizes: Sizes) -> Iterator[Row]:
