@@ -265,8 +265,10 @@ def results(run: Run[Ablations], arms: Mapping[str, Arm], rates: Mapping[str, fl
 
 def _run(run: Run[Ablations], arms: Mapping[str, Arm], seeds: list[int], settings: dict[str, Any]) -> Study:
     parts = load_parts(run, arms)
+    stand_in = any(is_stand_in(part.train.table) for part in parts.values())
+    seeds = seeds[:1] if stand_in else seeds  # drawn faces only test the plumbing
     runs = sweep(arms, parts, seeds, run.folder, run.settings.parallel, run.settings.max_minutes)
-    return Study(runs, settings, any(is_stand_in(part.train.table) for part in parts.values()))
+    return Study(runs, settings, stand_in)
 
 
 def _recorded(name: str) -> Study:
