@@ -40,6 +40,7 @@ BOTH := -p datasets '["utkface","lap2016"]'
 HEAD := -p widths '[600,1200,1800]'
 FAST := $(BOTH) -p max_faces 30000 -p widths 600 -p group_borders '[4,12,21,30,40,52,66,76,88]'
 STEADY := -p erase 0.1 -p head_target network -p draws 3
+TEACHER := runs/accurate/model.safetensors
 PUPIL := $(FAST) $(STEADY) -p epochs 9 -p batch_size 32 -p learning_rate 0.0008 -p steadiness 0.15 -p live_teacher false
 
 models: $(INSTALLED)  # train the shipped models again, with their reports; this wants a GPU
@@ -49,7 +50,6 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 	@$(call report,03_finetune,finetune_accurate,utkface lap2016,$(FAST) $(STEADY) -p model mmcl_clip_mixed -p stored_views 3 \
 		-p worn 0.75 -p epochs 2 -p batch_size 128 -p learning_rate 0.001 -p weight_decay 0.1 -p drop_path 0.1 \
 		-p test_crops wide -p output runs/accurate)
-	cp runs/accurate/model.safetensors $(SHIPPED)/accurate.safetensors
 	@$(call report,02_pretrain,pretrain,utkface lap2016,$(GPU) $(BOTH) -p model mmcl_resnet18 -p monochrome true -p epochs 10 -p mask_ratio 0.5)
 	@$(call report,03_finetune,finetune_utkface_only,utkface,$(GPU) $(HEAD) -p model runs/pretrain/encoder.safetensors \
 		-p epochs 12 -p learning_rate 0.002 -p test_crops centre -p output runs/utkface_only)
@@ -58,16 +58,16 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 	@$(call report,03_finetune,finetune_taught,utkface lap2016,$(PUPIL) -p model runs/both/model.safetensors \
 		-p teacher runs/clip/model.safetensors -p output runs/taught)
 	@$(call report,03_finetune,finetune_imitating,utkface lap2016,$(PUPIL) -p model runs/taught/model.safetensors \
-		-p teacher accurate -p imitation 2 -p output runs/imitating)
+		-p teacher $(TEACHER) -p imitation 2 -p output runs/imitating)
 	@$(call report,03_finetune,finetune_whole,utkface lap2016,$(PUPIL) -p model runs/imitating/model.safetensors \
-		-p teacher accurate -p imitation 2 -p crop_size 112 -p shift 0.05 -p epochs 11 -p output runs/whole)
+		-p teacher $(TEACHER) -p imitation 2 -p crop_size 112 -p shift 0.05 -p epochs 11 -p output runs/whole)
 	@$(call report,03_finetune,finetune_default,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model runs/whole/model.safetensors \
-		-p teacher accurate -p compile true -p epochs 100 -p learning_rate 0.002 -p warmup 0.05 -p crop_size 116 -p shift 0.05 \
+		-p teacher $(TEACHER) -p compile true -p epochs 100 -p learning_rate 0.002 -p warmup 0.05 -p crop_size 116 -p shift 0.05 \
 		-p teaching 0.8 -p blend 0.75 -p imitation 2 -p steadiness 0.2 -p test_crops centre -p output runs/default)
-	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
-	@$(call report,03_finetune,finetune_adapted,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model accurate -p adapter_rank 16 \
-		-p adapt_stem true -p teacher accurate -p live_teacher false -p teaching 0.3 -p compile true -p epochs 4 -p batch_size 128 \
+	@$(call report,03_finetune,finetune_adapted,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model $(TEACHER) -p adapter_rank 16 \
+		-p adapt_stem true -p teacher $(TEACHER) -p live_teacher false -p teaching 0.3 -p compile true -p epochs 4 -p batch_size 128 \
 		-p learning_rate 0.0002 -p weight_decay 0.1 -p worn 0.3 -p zoom 0.12 -p head_views 1 -p test_crops wide -p output runs/adapted)
+	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
 	cp runs/adapted/model.safetensors $(SHIPPED)/accurate.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two
