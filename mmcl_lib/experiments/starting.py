@@ -58,7 +58,7 @@ def _named(name: str, changes: dict[str, Any]) -> AgeModel:
 
 
 def _rebuilt(model: AgeModel, architecture: Architecture) -> AgeModel:
-    """The model in another shape, with every weight that still fits. Its head no longer does."""
+    """The model in another shape, with every weight that still fits, and its head if that does."""
     old = model.network.encoder.architecture
     if architecture == old:
         return model
@@ -72,7 +72,8 @@ def _rebuilt(model: AgeModel, architecture: Architecture) -> AgeModel:
         if shapes.get(name) == tensor.shape
     }
     fresh.network.load_state_dict(kept, strict=False)
-    answering = model.answering if replace(architecture, drop_path=old.drop_path) == old else None
+    same_features = replace(architecture, drop_path=old.drop_path, adapter_rank=old.adapter_rank) == old
+    answering = model.answering if same_features else None
     crop_size = (model if architecture.image_size == old.image_size else fresh).crop_size
     return replace(model, network=fresh.network, crop_size=crop_size, answering=answering)
 

@@ -1,6 +1,7 @@
 """Low-rank adapters on a frozen stem, on the CPU and, where there is one, on a GPU."""
 
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -11,7 +12,7 @@ from mmcl_lib import AgeEstimator
 from mmcl_lib.age.batching import read_faces
 from mmcl_lib.age.finetuning import fine_tune, opinions, split_faces, train_network
 from mmcl_lib.age.model import AgeModel
-from mmcl_lib.age.model_file import write_model
+from mmcl_lib.age.model_file import read_model, write_model
 from mmcl_lib.age.network import Reader
 from mmcl_lib.age.objective import Supervision
 from mmcl_lib.datasets import aligned_faces
@@ -79,6 +80,29 @@ def test_merged_adapters_and_stored_tokens_follow_the_adapters(fresh, parts):
     after = opinions(fresh, parts.tune).features
     assert after == pytest.approx(read_faces(Reader(fresh.network), parts.tune).features, abs=5e-3)
     assert np.abs(after - before).max() > 0.1
+
+
+def test_new_adapters_leave_a_models_ages_as_they_were(small_clip, drawn, tmp_path):
+    model = AgeModel.fresh(small_clip)
+    parts = split_faces(aligned_faces(drawn[0], model.crop_size), seed=0)
+    model = fine_tune(model, parts, replace(SMOKE, head_only=True), tmp_path, seed=0)
+    write_model(model, file := tmp_path / "model.safetensors")
+    adapted = starting_model(Run("smoke", model=str(file), name="run", settings=None), Start(adapter_rank=2))
+    before, after = (AgeEstimator(each).predict_table(drawn[2][:20]).predicted for each in (model, adapted))
+    assert adapter_weights(adapted.network)
+    assert after.to_numpy() == pytest.approx(before.to_numpy(), abs=0.1)
+
+
+def test_a_version_3_file_opens_with_its_adapters(small_clip):
+    """It was saved with adapter number n filled with n + 1."""
+    model = read_model(Path(__file__).with_name("version_3_adapted.safetensors"))
+    values = [weight.unique().item() for weight in adapter_weights(model.network)]
+    assert values == list(range(1, 9))
+
+
+def test_stored_views_cannot_train_adapters():
+    with pytest.raises(ValueError, match="need new views"):
+        replace(ADAPTING, stored_views=2)
 
 
 def test_a_stem_without_adapters_is_refused(tiny, drawn, tmp_path):

@@ -144,3 +144,9 @@ def test_fixed_norms_keep_their_statistics_while_the_weights_learn(tiny, drawn, 
     changed = {name.rpartition(".")[2] for name in old if not torch.equal(old[name], new[name])}
     assert "weight" in changed
     assert changed.isdisjoint({"running_mean", "running_var"}) == fixed
+
+
+def test_a_teacher_with_nothing_to_teach_is_refused(tiny, drawn, tmp_path):
+    faces = aligned_faces(drawn[0], tiny.crop_size)
+    with pytest.raises(ValueError, match="nothing can be taught"):
+        train_network(tiny, faces, replace(SMOKE, head_only=True), tmp_path, seed=0, teacher=tiny)
