@@ -42,7 +42,7 @@ class Stage:
 
     def on(self, images: Images) -> Schedule:
         steps_per_epoch = Plan.of(self.schedule, len(images), self.schedule.processes, 0).steps_per_epoch
-        return shortened(replace(self.schedule, epochs=self.steps / steps_per_epoch), images.table)
+        return shortened(replace(self.schedule, epochs=self.steps / steps_per_epoch), images.table, epochs=1)
 
 
 @dataclass(frozen=True)

@@ -48,9 +48,9 @@ def is_stand_in(table: pd.DataFrame) -> bool:
     return bool(table.attrs.get("stand_in") or table["dataset"].str.startswith("stand-in").any())
 
 
-def shortened(schedule: Schedule, table: pd.DataFrame) -> Schedule:
+def shortened(schedule: Schedule, table: pd.DataFrame, epochs: int = 3) -> Schedule:
     """Drawn faces test the plumbing, which takes no more than a few epochs."""
-    return replace(schedule, epochs=min(schedule.epochs, 3)) if is_stand_in(table) else schedule
+    return replace(schedule, epochs=min(schedule.epochs, epochs)) if is_stand_in(table) else schedule
 
 
 def at_most(table: pd.DataFrame, count: int | None, seed: int) -> pd.DataFrame:
