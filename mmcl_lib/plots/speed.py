@@ -16,6 +16,7 @@ def plot_races(races: pd.DataFrame, title: str) -> None:
     ax.axvline(1, color="0.2", lw=1)
     ax.axvline(2, color=COLOURS[1], lw=1, ls="--", label="twice as fast")
     ax.set_yticks(range(len(races)), races.feature + "\nbeside " + races.baseline, fontsize=8)
+    ax.tick_params(which="minor", labelbottom=False)
     ax.set(xscale="log", xlabel="times as fast as the baseline", ylim=(len(races), -1), title=title)
     ax.xaxis.set_major_formatter("{x:g}")
     ax.margins(x=0.1)
