@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 COVERAGE = 0.9
-UNDER_SEVEN = 0.95  # a margin: a range of two or three years is the first to fail on another collection
+CHILD_COVERAGE = 0.95  # a margin: a range of a few years is the first to fail on another collection
 BANDS = {"0–12": 0, "13–29": 13, "30–59": 30, "60+": 60}  # each band's first year
 # The parts of the bands. Infants and people in their twenties are many and easy, so one reach for a whole
 # band would fail the schoolchildren and teenagers in it.
@@ -49,7 +49,12 @@ def calibrate_each(
     reach = np.max(
         [calibrate(true[rows], predicted[rows], spread[rows], pooled, TO_OVERRULE) for rows in each], axis=0
     )
-    return _tightened(reach, true, predicted, spread, each)
+    reach = _tightened(reach, true, predicted, spread, each)
+    children = (true >= 3) & (true < 13)  # not infants, whose number and ease would use up the margin
+    if children.sum() >= 2 * TO_OVERRULE:
+        scores = np.abs(true - predicted) / spread
+        reach[:2] = reach[:2].clip(min=_conformal_quantile(scores[children], CHILD_COVERAGE))
+    return reach
 
 
 def _tightened(
@@ -61,8 +66,7 @@ def _tightened(
         low, high = age_range(predicted, spread, reach * (np.arange(len(reach)) != part))
         scores = np.abs(true - predicted) / spread * ((true < low) | (high < true))
         judges = [rows for rows in each & (part_of(true) == part) if rows.sum() >= TO_OVERRULE]
-        share = COVERAGE if part else UNDER_SEVEN
-        needed = max((_conformal_quantile(scores[rows], share) for rows in judges), default=reach[part])
+        needed = max((_conformal_quantile(scores[rows]) for rows in judges), default=reach[part])
         reach[part] = max(needed, min(reach[part], 1))  # with none, a range could end at its own estimate
     return reach
 

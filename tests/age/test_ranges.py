@@ -45,7 +45,16 @@ def test_an_easy_data_set_does_not_narrow_the_ranges_of_a_hard_one():
     true, sources = rng.uniform(0, 90, 40_000), np.repeat(["easy", "hard"], 20_000)
     predicted = true + rng.normal(0, np.where(sources == "hard", 3, 1))
     reach = calibrate_each(true, predicted, np.ones_like(true), sources)
-    assert reach / 3 == pytest.approx([1.96, *[1.645] * 5], rel=0.05)  # a normal error's 95% and 90% points
+    assert reach[2:] / 3 == pytest.approx([1.645] * 4, rel=0.05)  # a normal error's 90% point
+    assert min(reach[:2]) / 3 > 0.95 * 1.645
+
+
+def test_children_get_a_margin_however_many_easy_infants_there_are():
+    rng = np.random.default_rng(0)
+    true = np.r_[rng.uniform(0, 3, 30_000), rng.uniform(3, 13, 10_000)]
+    predicted = true + rng.normal(0, np.where(true < 3, 0.2, 1))
+    reach = calibrate_each(true, predicted, np.ones_like(true), np.zeros_like(true))
+    assert reach[:2] == pytest.approx([1.96, 1.96], rel=0.03)  # a normal error's 95% point
 
 
 def test_teenagers_are_covered_among_many_easy_adults_who_are_not_covered_too_often():
