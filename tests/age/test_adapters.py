@@ -1,6 +1,7 @@
 """Low-rank adapters on a frozen stem, on the CPU and, where there is one, on a GPU."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -60,6 +61,17 @@ def test_only_adapters_learn_and_only_when_asked(fresh, parts, tmp_path):
     assert len(changed) == len(adapter_weights(fresh.network)) == 8
     assert all(".adapter." in name for name in changed)
     assert not changed_in_clip(adapted, train_network(adapted, parts.train, SMOKE, tmp_path, seed=0)[0])
+
+
+def test_compiled_blocks_learn_what_plain_ones_do(fresh, parts, tmp_path, monkeypatch):
+    graphs = []  # traced as usual, but run as they are: generating code takes a minute
+    monkeypatch.setattr(torch, "compile", partial(torch.compile, backend=lambda g, _: graphs.append(g) or g))
+    compiling = replace(ADAPTING, schedule=replace(ADAPTING.schedule, compile=True))
+    plain = train_network(fresh, parts.train, ADAPTING, tmp_path / "plain", seed=0)[1]
+    assert not graphs
+    model, compiled = train_network(fresh, parts.train, compiling, tmp_path / "compiled", seed=0)
+    assert graphs and compiled.loss.to_numpy() == pytest.approx(plain.loss.to_numpy(), rel=0.02)
+    assert np.isfinite(read_faces(Reader(model.network), parts.tune).median).all()
 
 
 def test_the_file_holds_the_adapters_but_not_the_stem(fresh, parts, drawn, tmp_path):
