@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
+from mmcl_lib.age.averaging import averaged, check_alike
 from mmcl_lib.age.estimator import AgeEstimator
 from mmcl_lib.age.finetuning import FineTuning, Parts, split_faces, train_network
 from mmcl_lib.age.labels import learnable, sides
@@ -49,6 +50,7 @@ class Supervised:
     datasets: tuple[str, ...] = ("utkface",)  # `labels` takes their place
     max_faces: int | None = None  # of a data set's training split
     teacher: str | None = None  # a model whose opinions join the labels
+    average_with: tuple[str, ...] = ()  # earlier steps of this network, to average the trained weights with
     full: bool = False  # with `labels`: train the whole network, not just a correction to its head
 
 
@@ -62,8 +64,8 @@ PROFILES = {
 
 def load_table(run: Run[Supervised]) -> pd.DataFrame:
     """The user's labels or the data sets, without their test faces."""
-    if run.settings.teacher:
-        locate(run.settings.teacher)  # a wrong name should not wait for the faces to be aligned
+    for name in filter(None, [run.settings.teacher, *run.settings.average_with]):
+        locate(name)  # a wrong name should not wait for the faces to be aligned
     tables = (
         [load_dataset(run.labels)] if run.labels else [obtain(name, run) for name in run.settings.datasets]
     )
@@ -89,7 +91,10 @@ def supervise(run: Run[Supervised], model: AgeModel, parts: Parts) -> tuple[AgeM
     tuning = run.settings.tuning
     tuning = replace(tuning, schedule=shortened(tuning.schedule, parts.train.table))
     teacher = read_model(run.settings.teacher) if run.settings.teacher else None
-    return train_network(model, parts.train, tuning, run.folder, run.seed, teacher)
+    others = [read_model(name) for name in run.settings.average_with]
+    check_alike(model, others)  # before the training, not after it
+    model, history = train_network(model, parts.train, tuning, run.folder, run.seed, teacher)
+    return averaged(model, others) if others else model, history
 
 
 def compare(models: dict[str, AgeModel], parts: Parts) -> pd.DataFrame:
