@@ -50,7 +50,8 @@ def calibrate_each(
         [calibrate(true[rows], predicted[rows], spread[rows], pooled, TO_OVERRULE) for rows in each], axis=0
     )
     reach = _tightened(reach, true, predicted, spread, each)
-    children = (true >= 3) & (true < 13)  # not infants, whose number and ease would use up the margin
+    # Of all sources, as one has too few for so rare an error. Infants are many and easy, and would hide it.
+    children = (true >= 3) & (true < 13)
     if children.sum() >= 2 * TO_OVERRULE:
         scores = np.abs(true - predicted) / spread
         reach[:2] = reach[:2].clip(min=_conformal_quantile(scores[children], CHILD_COVERAGE))

@@ -31,7 +31,7 @@ def finetune(run: Run[finetuning.Supervised]) -> None:
     model = starting_model(run, run.settings.start)
     require_earlier_stages(run, model, imdb_wiki=False)
     table, file = finetuning.load_table(run), run.folder / "model.safetensors"
-    if run.labels and model.answering and not run.settings.full:
+    if finetuning.is_quick(run, model):
         if is_main_process():
             save_model(AgeEstimator(model).fit(table, seed=run.seed).model, file)
         return

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import pandas as pd
 
-from mmcl_lib.age.averaging import averaged, check_alike
+from mmcl_lib.age.averaging import averaged, check_earlier
 from mmcl_lib.age.estimator import AgeEstimator
 from mmcl_lib.age.finetuning import FineTuning, Parts, split_faces, train_network
 from mmcl_lib.age.labels import learnable, sides
@@ -62,6 +62,14 @@ PROFILES = {
 }
 
 
+def is_quick(run: Run[Supervised], model: AgeModel) -> bool:
+    """Whether the run only corrects the model's head for the user's labels."""
+    quick = bool(run.labels and model.answering and not run.settings.full)
+    if quick and (run.settings.teacher or run.settings.average_with):
+        raise ValueError("teacher and average_with act only when the network is trained. Set full to true.")
+    return quick
+
+
 def load_table(run: Run[Supervised]) -> pd.DataFrame:
     """The user's labels or the data sets, without their test faces."""
     for name in filter(None, [run.settings.teacher, *run.settings.average_with]):
@@ -92,7 +100,7 @@ def supervise(run: Run[Supervised], model: AgeModel, parts: Parts) -> tuple[AgeM
     tuning = replace(tuning, schedule=shortened(tuning.schedule, parts.train.table))
     teacher = read_model(run.settings.teacher) if run.settings.teacher else None
     others = [read_model(name) for name in run.settings.average_with]
-    check_alike(model, others)  # before the training, not after it
+    check_earlier(model, others)  # before the training, not after it
     model, history = train_network(model, parts.train, tuning, run.folder, run.seed, teacher)
     return averaged(model, others) if others else model, history
 

@@ -71,6 +71,7 @@ def test_compiled_blocks_learn_what_plain_ones_do(fresh, parts, tmp_path, monkey
     assert not graphs
     model, compiled = train_network(fresh, parts.train, compiling, tmp_path / "compiled", seed=0)
     assert graphs and compiled.loss.to_numpy() == pytest.approx(plain.loss.to_numpy(), rel=0.02)
+    assert len(changed_in_clip(fresh, model)) == 8
     assert np.isfinite(read_faces(Reader(model.network), parts.tune).median).all()
 
 

@@ -45,8 +45,7 @@ def test_an_easy_data_set_does_not_narrow_the_ranges_of_a_hard_one():
     true, sources = rng.uniform(0, 90, 40_000), np.repeat(["easy", "hard"], 20_000)
     predicted = true + rng.normal(0, np.where(sources == "hard", 3, 1))
     reach = calibrate_each(true, predicted, np.ones_like(true), sources)
-    assert reach[2:] / 3 == pytest.approx([1.645] * 4, rel=0.05)  # a normal error's 90% point
-    assert min(reach[:2]) / 3 > 0.95 * 1.645
+    assert reach / 3 == pytest.approx([1.645] * 6, rel=0.05)  # a normal error's 90% point
 
 
 def test_children_get_a_margin_however_many_easy_infants_there_are():

@@ -142,3 +142,23 @@ def test_pretraining_with_nothing_held_out_has_no_probe(tmp_path, monkeypatch):
 def test_a_misspelt_teacher_is_refused_before_any_face_is_read(tmp_path):
     with pytest.raises(FileNotFoundError, match="acurate"):
         finetuning.load_table(start(finetuning, tmp_path, teacher="acurate")[0])
+
+
+@pytest.mark.parametrize("setting", ["teacher", "average_with"])
+def test_the_quick_way_refuses_settings_that_it_would_ignore(tmp_path, setting):
+    given = {"labels": __file__, "default_model": "default", setting: "default"}
+    with pytest.raises(ValueError, match="Set full to true"):
+        finetuning.is_quick(*start(finetuning, tmp_path, **given))
+    assert not finetuning.is_quick(*start(finetuning, tmp_path, full=True, **given))
+
+
+def test_average_with_puts_the_network_half_way_back_to_its_start(tmp_path):
+    file = tmp_path / "model.safetensors"
+    shell.finetune(start(finetuning, tmp_path, image_size=32, epochs=1)[0])
+    run, before = start(finetuning, tmp_path, model=str(file), epochs=1)
+    averaging, _ = start(finetuning, tmp_path, model=str(file), epochs=1, average_with=str(file))
+    parts = finetuning.load_parts(run, finetuning.load_table(run), before.crop_size)
+    after, mean = (finetuning.supervise(one, before, parts)[0] for one in (run, averaging))
+    old, new, between = (model.network.years.weight for model in (before, after, mean))
+    assert (new - old).abs().max() > 1e-3
+    torch.testing.assert_close(between, (old + new) / 2, atol=1e-4, rtol=0)
