@@ -42,6 +42,8 @@ FAST := $(BOTH) -p max_faces 30000 -p widths 600 -p group_borders '[4,12,21,30,4
 STEADY := -p erase 0.1 -p head_target network -p draws 3
 TEACHER := runs/accurate/model.safetensors
 PUPIL := $(FAST) $(STEADY) -p epochs 9 -p batch_size 32 -p learning_rate 0.0008 -p steadiness 0.15 -p live_teacher false
+SETTLE := $(FAST) $(STEADY) -p adapt_stem true -p fixed_norms true -p drop_path 0 -p epochs 1 -p warmup 0.05 -p batch_size 32 \
+	-p learning_rate 0.0002 -p weight_decay 0.1 -p worn 0.2 -p head_views 1 -p test_crops wide
 
 models: $(INSTALLED)  # train the shipped models again, with their reports; this wants a GPU
 	@$(call unpacked,utkface lap2016) || { echo "This needs UTKFace and LAP-2016: see data/README.md."; exit 1; }
@@ -67,11 +69,11 @@ models: $(INSTALLED)  # train the shipped models again, with their reports; this
 	@$(call report,03_finetune,finetune_adapted,utkface lap2016,$(GPU) $(FAST) $(STEADY) -p model $(TEACHER) -p adapter_rank 16 \
 		-p adapt_stem true -p teacher $(TEACHER) -p live_teacher false -p teaching 0.3 -p compile true -p epochs 4 -p batch_size 128 \
 		-p learning_rate 0.0002 -p weight_decay 0.1 -p worn 0.3 -p zoom 0.12 -p head_views 1 -p test_crops wide -p output runs/adapted)
-	@$(call report,03_finetune,finetune_settled,utkface lap2016,$(FAST) $(STEADY) -p model runs/adapted/model.safetensors \
-		-p adapt_stem true -p fixed_norms true -p drop_path 0 -p epochs 1 -p warmup 0.05 -p batch_size 32 \
-		-p learning_rate 0.0002 -p weight_decay 0.1 -p worn 0.2 -p head_views 1 -p test_crops wide -p output runs/settled)
+	@$(call report,03_finetune,finetune_settled,utkface lap2016,$(SETTLE) -p model runs/adapted/model.safetensors -p output runs/settled)
+	@$(call report,03_finetune,finetune_averaged,utkface lap2016,$(SETTLE) -p model runs/settled/model.safetensors -p seed 1 \
+		-p average_with runs/settled/model.safetensors -p output runs/averaged)
 	cp runs/default/model.safetensors $(SHIPPED)/default.safetensors
-	cp runs/settled/model.safetensors $(SHIPPED)/accurate.safetensors
+	cp runs/averaged/model.safetensors $(SHIPPED)/accurate.safetensors
 
 reports: $(INSTALLED)  # every other report; SPEED and ABLATIONS add parameters to those two
 	@cd "$${MMCL_DATA:-data}"
