@@ -20,9 +20,10 @@ from statistics import median
 import timm
 import torch
 from torch import Tensor, nn
+from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.timing import take_turns, timer
-from mmcl_lib.graph import load_vig_checkpoint
+from mmcl_lib.graph import for_inference, load_vig_checkpoint
 
 
 def their_network(folder: Path) -> nn.Module:
@@ -118,6 +119,22 @@ def race(title: str, theirs: Trial, ours: Trial, rounds: int) -> None:
     print(f"{title:<22}{rates}   {median(ratios):.2f}x ({min(ratios):.2f} to {max(ratios):.2f}){memory}")
 
 
+@torch.no_grad()
+def share_of_limit(ours: nn.Module, images: Tensor, rounds: int) -> None:
+    """Print the frozen encoder's arithmetic a second in bf16, against that of a large matrix product."""
+    ours = deepcopy(ours).to(images.device).eval()
+    with FlopCounterMode(display=False) as counter:
+        ours(images)
+    square = images.new_empty(4096, 4096).normal_().bfloat16()
+    timers = [timer(for_inference(ours).bfloat16(), images), timer(torch.mm, square, square)]
+    encoder, product = take_turns(timers, rounds, warm=True)
+    rate, limit = counter.get_total_flops() / encoder / 1e9, 2 * len(square) ** 3 / product / 1e9
+    shares = rate / limit
+    print(f"\nFrozen, in bf16: {len(images) / median(encoder):.1f} images a second")
+    print(f"GFLOP a second: {median(rate):,.0f}, against {median(limit):,.0f} in one large matrix product")
+    print(f"Share of that limit: {median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("folder", type=Path, help="the authors' vig_pytorch folder")
@@ -150,6 +167,7 @@ def main() -> None:
                 Trial(ours, images, training, bf16),
                 given.rounds,
             )
+    share_of_limit(ours, images, given.rounds)
 
 
 if __name__ == "__main__":
