@@ -130,9 +130,13 @@ def share_of_limit(ours: nn.Module, images: Tensor, rounds: int) -> None:
     encoder, product = take_turns(timers, rounds, warm=True)
     rate, limit = counter.get_total_flops() / encoder / 1e9, 2 * len(square) ** 3 / product / 1e9
     shares = rate / limit
-    print(f"\nFrozen, in bf16: {len(images) / median(encoder):.1f} images a second")
+    print(f"\nFrozen, in bf16, {hardware(images)}: {len(images) / median(encoder):.1f} images a second")
     print(f"GFLOP a second: {median(rate):,.0f}, against {median(limit):,.0f} in one large matrix product")
     print(f"Share of that limit: {median(shares):.0%} ({min(shares):.0%} to {max(shares):.0%})")
+
+
+def hardware(images: Tensor) -> str:
+    return torch.cuda.get_device_name() if images.is_cuda else f"threads: {torch.get_num_threads()}"
 
 
 def main() -> None:
@@ -154,8 +158,7 @@ def main() -> None:
     exercise(theirs, images[:2])
     parity("with statistics", theirs, images[:2])
 
-    hardware = torch.cuda.get_device_name() if images.is_cuda else f"threads: {torch.get_num_threads()}"
-    print(f"\nBatch {given.batch}, {hardware}, torch {torch.__version__}")
+    print(f"\nBatch {given.batch}, {hardware(images)}, torch {torch.__version__}")
     print(f"{'Images a second':<22}{'theirs':>10}{'ours':>10}   median ratio (range)")
     ours = our_network(theirs)
     for training in (False, True):
@@ -167,7 +170,10 @@ def main() -> None:
                 Trial(ours, images, training, bf16),
                 given.rounds,
             )
-    share_of_limit(ours, images, given.rounds)
+    share_of_limit(ours, images, 6 * given.rounds)  # these rounds are short, and noisier
+    if not images.is_cuda and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
+        share_of_limit(ours, images, 6 * given.rounds)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,6 @@
 """One block of the encoder: build a graph, pass messages along it, then transform each node."""
 
 import torch
-import torch.nn.functional as F
 from timm.layers import DropPath
 from torch import Tensor, nn
 
@@ -17,20 +16,21 @@ class Linear(nn.Linear):
 
 
 class Normed(nn.Module):
-    """A layer, then batch norm over all the nodes of all the images."""
+    """A layer, then batch norm over all the nodes of all the images, then perhaps GELU."""
 
-    def __init__(self, layer: nn.Module, width: int) -> None:
+    def __init__(self, layer: nn.Module, width: int, gelu: bool = False) -> None:
         super().__init__()
         self.layer = layer
         self.norm = nn.BatchNorm1d(width)
+        self.activation = nn.GELU() if gelu else nn.Identity()
 
     def forward(self, *inputs: Tensor) -> Tensor:
         nodes = self.layer(*inputs)
-        return self.norm(nodes.flatten(0, -2)).view_as(nodes)
+        return self.activation(self.norm(nodes.flatten(0, -2))).view_as(nodes)
 
 
-def normed_linear(in_width: int, out_width: int) -> Normed:
-    return Normed(Linear(in_width, out_width), out_width)
+def normed_linear(in_width: int, out_width: int, gelu: bool = False) -> Normed:
+    return Normed(Linear(in_width, out_width), out_width, gelu)
 
 
 class GraphBlock(nn.Module):
@@ -44,9 +44,9 @@ class GraphBlock(nn.Module):
         self.k = architecture.neighbours + architecture.neighbours * index // last
         self.dilation = index // 4 + 1
         self.graph_in = normed_linear(width, width)
-        self.conv = Normed(CONVS[architecture.conv](width, 2 * width), 2 * width)
+        self.conv = Normed(CONVS[architecture.conv](width, 2 * width), 2 * width, gelu=True)
         self.graph_out = normed_linear(2 * width, width)
-        self.feed_in = normed_linear(width, architecture.expansion * width)
+        self.feed_in = normed_linear(width, architecture.expansion * width, gelu=True)
         self.feed_out = normed_linear(architecture.expansion * width, width)
         self.drop_path = DropPath(architecture.drop_path * index / last)
 
@@ -57,8 +57,8 @@ class GraphBlock(nn.Module):
         neighbours = nearest_neighbours(features, self.k, self.dilation)  # (B, N, k)
         if drop_ratio:
             neighbours = drop_edges(neighbours, drop_ratio, generator)
-        nodes = nodes + self.drop_path(self.graph_out(F.gelu(self.conv(features, neighbours))))
-        return nodes + self.drop_path(self.feed_out(F.gelu(self.feed_in(nodes))))
+        nodes = nodes + self.drop_path(self.graph_out(self.conv(features, neighbours)))
+        return nodes + self.drop_path(self.feed_out(self.feed_in(nodes)))
 
     def start_as_identity(self) -> None:
         """Zero both branches' outputs, so that a new block does not scramble a trained stem's nodes."""

@@ -18,7 +18,7 @@ def nearest_neighbours(nodes: Tensor, k: int, dilation: int = 1) -> Tensor:
     dilation = min(dilation, count // k)
     with torch.autocast(nodes.device.type, enabled=False):  # 16 bits cannot rank cosines that are near 1
         unit = F.normalize(nodes.to(torch.promote_types(nodes.dtype, torch.float32)), dim=-1)
-        similarity = unit @ unit.mT
+        similarity = kernels.dot_products(unit)
     return kernels.ranking(similarity, (k - 1) * dilation + 1, dilation)
 
 

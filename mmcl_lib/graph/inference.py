@@ -11,16 +11,15 @@ from torch.nn.utils import fuse_conv_bn_eval, fuse_linear_bn_eval
 
 from mmcl_lib.graph import kernels
 from mmcl_lib.graph.adapters import merge_adapters
-from mmcl_lib.graph.block import Linear
+from mmcl_lib.graph.block import Linear, Normed
 from mmcl_lib.graph.convs import MaxRelative
 from mmcl_lib.graph.encoder import GraphEncoder
-
-onednn = torch.ops.mkldnn  # the operators that torch.compile itself emits for a frozen network
+from mmcl_lib.graph.kernels import onednn
 
 
 @torch.inference_mode(False)  # so that the copy's weights are ordinary tensors, whoever calls
 def for_inference(encoder: GraphEncoder) -> GraphEncoder:
-    """A frozen copy with each batch norm and adapter folded into its layer. Cast or move it as you like.
+    """A frozen copy with batch norms, adapters and GELUs folded into their layers. Cast or move it at will.
 
     Only known types are folded: a subclass's last step need not be its linear map.
     """
@@ -37,6 +36,8 @@ def for_inference(encoder: GraphEncoder) -> GraphEncoder:
                 continue
             setattr(module, name, folded)
             setattr(module, norm_name, nn.Identity())
+        if type(module) in (Normed, nn.Sequential):  # whose children run once each, in order
+            _fold_gelus(module)
         if repr(getattr(module, "maxpool", None)) == repr(nn.MaxPool2d(3, 2, 1)):
             module.maxpool = HalvingPool()
     return encoder.eval().requires_grad_(False).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
@@ -50,7 +51,7 @@ class Packed(nn.Module):
 
     def __init__(self, layer: Any) -> None:
         super().__init__()
-        self.layer = layer
+        self.layer, self.gelu = layer, False
         self.packed: tuple[Any, Any] = (None, None)  # which weight was laid out, and the result
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,7 +60,7 @@ class Packed(nn.Module):
     def forward(self, inputs: Tensor) -> Tensor:
         layer, weight = self.layer, self.layer.weight
         if weight.requires_grad or not _suits_onednn(inputs):
-            return layer(inputs)
+            return F.gelu(layer(inputs)) if self.gelu else layer(inputs)
         size: int | torch.Size
         if isinstance(layer, nn.Linear):
             pack, run = onednn._reorder_linear_weight, onednn._linear_pointwise
@@ -70,7 +71,7 @@ class Packed(nn.Module):
         identity = (weight.dtype, weight.data_ptr(), weight.is_inference() or weight._version)
         if self.packed[0] != identity:
             self.packed = (identity, pack(weight, *geometry, size))
-        return run(inputs, self.packed[1], layer.bias, *geometry, "none", [], "")
+        return run(inputs, self.packed[1], layer.bias, *geometry, "gelu" if self.gelu else "none", [], "none")
 
 
 class HalvingPool(nn.Module):
@@ -88,6 +89,14 @@ class HalvingPool(nn.Module):
             pairs[:, :, 1:].clamp_(min=planes[:, :, 1:-1:2])
             planes = pairs.mT
         return planes
+
+
+def _fold_gelus(module: nn.Module) -> None:
+    steps = [(name, step) for name, step in module.named_children() if type(step) is not nn.Identity]
+    for (_, layer), (name, following) in pairwise(steps):
+        if type(layer) is Packed and repr(following) == repr(nn.GELU()):
+            layer.gelu = True
+            setattr(module, name, nn.Identity())
 
 
 def _suits_onednn(inputs: Tensor) -> bool:

@@ -5,12 +5,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
-SPARE_BITS = 2**29 - 1  # these bits of a float64 are zero when it came from a float32, so can hold a position
+onednn = torch.ops.mkldnn  # the operators that torch.compile itself emits for a frozen network
 INTEGERS = {2: torch.int16, 4: torch.int32, 8: torch.int64}  # by size in bytes
 
 
 def eager_cpu(values: Tensor) -> bool:
-    """Whether the CPU's short cuts apply: tracers cannot follow them, and a float64 has no bits to spare."""
+    """Whether the CPU's short cuts apply: tracers cannot follow them, and a float64 is to stay exact."""
     traced = torch.compiler.is_compiling() or torch.jit.is_tracing()
     return values.is_cpu and values.dtype != torch.float64 and not traced
 
@@ -22,22 +22,33 @@ def linear(nodes: Tensor, weight: Tensor, bias: Tensor, groups: int = 1) -> Tens
     fast as MKL on AMD's, and on a GPU it follows cuDNN's TF32 setting as the stem does.
     """
     fp32 = nodes.dtype == torch.float32 and not torch.is_autocast_enabled(nodes.device.type)
-    onednn = fp32 and nodes.is_cpu and ONEDNN and len(nodes) > 1
-    if groups == 1 and not onednn and not (fp32 and nodes.is_cuda):
+    by_onednn = fp32 and nodes.is_cpu and ONEDNN and len(nodes) > 1
+    if groups == 1 and not by_onednn and not (fp32 and nodes.is_cuda):
         return F.linear(nodes, weight, bias)
     pixels = nodes.reshape(len(nodes), 1, -1, nodes.shape[-1]).permute(0, 3, 1, 2)  # channels-last, no copy
-    dilation = 2 if onednn else 1  # changes nothing, but stops torch from handing it back to MKL
+    dilation = 2 if by_onednn else 1  # changes nothing, but stops torch from handing it back to MKL
     mapped = F.conv2d(pixels, weight[..., None, None], bias, dilation=dilation, groups=groups)
     return mapped.permute(0, 2, 3, 1).reshape(*nodes.shape[:-1], -1)
 
 
-def ranking(scores: Tensor, count: int, step: int) -> Tensor:
-    """The positions of every `step`-th of the `count` highest scores in each row, highest first."""
-    if not eager_cpu(scores):
-        return scores.topk(count).indices[..., ::step]
-    keys = (-scores).double().view(torch.int64).bitwise_or_(torch.arange(scores.shape[-1]))
-    keys.view(torch.float64).numpy().sort()  # vectorised: ten times as fast as topk
-    return (keys[..., :count:step] & SPARE_BITS).clamp_(max=scores.shape[-1] - 1)  # a NaN loses its position
+def dot_products(nodes: Tensor) -> Tensor:
+    """(B, N, N), without gradients. From about 128 nodes, oneDNN is worth a call for each graph."""
+    if not (ONEDNN and eager_cpu(nodes) and len(nodes) and nodes.shape[1] >= 128):
+        return nodes @ nodes.mT
+    return torch.stack([onednn._linear_pointwise(graph, graph, None, "none", [], "") for graph in nodes])
+
+
+def ranking(cosines: Tensor, count: int, step: int) -> Tensor:
+    """The positions of every `step`-th of the `count` highest cosines in each row, highest first."""
+    if not eager_cpu(cosines):
+        return cosines.topk(count).indices[..., ::step]
+    # A key is a cosine in fixed point, then its position. 22 bits are as fine as an fp32 product's rounding.
+    bits = (cosines.shape[-1] - 1).bit_length()
+    size = 4 if bits <= 8 else 8
+    keys = (cosines * -(2.0 ** (8 * size - 2 - bits))).to(INTEGERS[size]).bitwise_left_shift_(bits)
+    keys.bitwise_or_(torch.arange(cosines.shape[-1], dtype=keys.dtype))
+    keys.numpy().sort()  # vectorised: over ten times as fast as topk
+    return (keys[..., :count:step] & 2**bits - 1).long()
 
 
 def neighbour_max(nodes: Tensor, neighbours: Tensor) -> Tensor:

@@ -38,6 +38,16 @@ def test_neighbours_are_those_of_a_slow_search(seed, count, k, dilation, dtype):
             assert cosines[chosen] == pytest.approx(sorted(cosines, reverse=True)[::dilation][:k], abs=1e-6)
 
 
+@pytest.mark.parametrize("count", [127, 128, 196, 256, 257, 600])
+@pytest.mark.parametrize("shared", [0, 20])
+def test_large_graphs_are_ranked_as_in_float64(count, shared):
+    nodes = shared + torch.randn(2, count, 40, generator=seeded(count))
+    cosines = torch.cosine_similarity(nodes.double()[:, None], nodes.double()[:, :, None], dim=-1)
+    found = nearest_neighbours(nodes, count)
+    assert torch.equal(found.sort().values, torch.arange(count).expand_as(found))
+    assert (cosines.gather(2, found) - cosines.sort(descending=True).values).abs().max() < 1e-6
+
+
 @given(seeds)
 def test_renumbering_and_rescaling_nodes_gives_the_same_graph(seed):
     generator = seeded(seed)
