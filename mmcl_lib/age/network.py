@@ -13,6 +13,7 @@ from mmcl_lib.graph import GraphEncoder, for_inference
 from mmcl_lib.graph.hardware import best_device, best_precision
 
 YEARS = 121
+LEAST_SPREAD = 1.0  # labels are whole years, and UTKFace has no 0: a narrower range would miss babies
 # The centre alone, or with: its mirror image; the whole crop, mirrored and shrunk to fit; the four corners.
 TestCrops = Literal["centre", "mirror", "wide", "five"]
 
@@ -82,7 +83,7 @@ class Reader:
         chances = self.years(features).softmax(dim=1)
         median = median_age(chances)
         spread = (chances * (torch.arange(YEARS) - median[:, None]).abs()).sum(dim=1)
-        return Reading(features.numpy(), median.numpy(), spread.numpy())
+        return Reading(features.numpy(), median.numpy(), spread.clamp(min=LEAST_SPREAD).numpy())
 
 
 def median_age(chances: Tensor) -> Tensor:

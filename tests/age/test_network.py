@@ -3,8 +3,9 @@ import pytest
 import torch
 from scipy.stats import norm
 
-from mmcl_lib.age.network import YEARS, fixed_views, median_age
+from mmcl_lib.age.network import YEARS, AgeNetwork, Reader, fixed_views, median_age
 from mmcl_lib.age.objective import age_loss, soft_label
+from mmcl_lib.graph import Architecture, GraphEncoder
 
 
 def test_the_median_interpolates_within_a_year():
@@ -36,3 +37,11 @@ def test_the_wide_view_is_the_whole_crop_mirrored():
     centre, wide = fixed_views(ramp, 16, "wide")[:, 0, 0, 0] * 255
     assert centre.tolist() == pytest.approx(range(68, 196, 8))
     assert wide.tolist() == pytest.approx(range(248, 0, -16), abs=1)
+
+
+@pytest.mark.parametrize(("years", "spread"), [([1], 1), ([20, 30, 40], 20 / 3)])
+def test_the_spread_is_the_mean_deviation_but_a_year_at_least(years, spread):
+    network = AgeNetwork(GraphEncoder(Architecture(stem_depth=3, width=32, depth=1, image_size=32)))
+    with torch.no_grad():
+        network.years.bias.fill_(-50)[years] = 0
+    assert Reader(network).read_features(torch.zeros(1, 32)).spread == pytest.approx([spread], abs=1e-4)
