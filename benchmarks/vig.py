@@ -124,7 +124,7 @@ def share_of_limit(ours: nn.Module, images: Tensor, rounds: int) -> None:
     """Print the frozen encoder's arithmetic a second in bf16, against that of a large matrix product."""
     ours = deepcopy(ours).to(images.device).eval()
     with FlopCounterMode(display=False) as counter:
-        ours(images)
+        deepcopy(ours).double()(images.double())  # float64 takes no short cut that the counter cannot see
     square = images.new_empty(4096, 4096).normal_().bfloat16()
     timers = [timer(for_inference(ours).bfloat16(), images), timer(torch.mm, square, square)]
     encoder, product = take_turns(timers, rounds, warm=True)
