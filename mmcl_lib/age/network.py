@@ -48,7 +48,7 @@ class Reading(NamedTuple):
 
     features: np.ndarray  # (faces, width)
     median: np.ndarray  # (faces,): the age by the network's own head
-    spread: np.ndarray  # (faces,): how unsure that head is, as its mean absolute deviation in years
+    spread: np.ndarray  # (faces,): how unsure that head is: its mean absolute deviation, a year at least
 
     @classmethod
     def join(cls, readings: Iterable["Reading"]) -> "Reading":

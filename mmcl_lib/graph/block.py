@@ -1,6 +1,7 @@
 """One block of the encoder: build a graph, pass messages along it, then transform each node."""
 
 import torch
+import torch.nn.functional as F
 from timm.layers import DropPath
 from torch import Tensor, nn
 
@@ -22,11 +23,12 @@ class Normed(nn.Module):
         super().__init__()
         self.layer = layer
         self.norm = nn.BatchNorm1d(width)
-        self.activation = nn.GELU() if gelu else nn.Identity()
+        self.gelu = gelu
 
     def forward(self, *inputs: Tensor) -> Tensor:
         nodes = self.layer(*inputs)
-        return self.activation(self.norm(nodes.flatten(0, -2))).view_as(nodes)
+        nodes = self.norm(nodes.flatten(0, -2)).view_as(nodes)
+        return F.gelu(nodes) if self.gelu else nodes
 
 
 def normed_linear(in_width: int, out_width: int, gelu: bool = False) -> Normed:

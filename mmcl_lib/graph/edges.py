@@ -9,7 +9,7 @@ from mmcl_lib.graph import kernels
 
 @torch.no_grad()
 def nearest_neighbours(nodes: Tensor, k: int, dilation: int = 1) -> Tensor:
-    """Every `dilation`-th of each node's k · dilation nearest nodes by cosine, the node itself first.
+    """Every `dilation`-th of each node's k · dilation nearest nodes by cosine: itself first, ties aside.
 
     In a graph too small for that, the dilation shrinks first and then k.
     """

@@ -36,7 +36,9 @@ def for_inference(encoder: GraphEncoder) -> GraphEncoder:
                 continue
             setattr(module, name, folded)
             setattr(module, norm_name, nn.Identity())
-        if type(module) in (Normed, nn.Sequential):  # whose children run once each, in order
+        if type(module) is Normed and type(module.layer) is Packed and module.gelu:
+            module.layer.gelu, module.gelu = True, False
+        if type(module) is nn.Sequential:
             _fold_gelus(module)
         if repr(getattr(module, "maxpool", None)) == repr(nn.MaxPool2d(3, 2, 1)):
             module.maxpool = HalvingPool()
@@ -91,7 +93,7 @@ class HalvingPool(nn.Module):
         return planes
 
 
-def _fold_gelus(module: nn.Module) -> None:
+def _fold_gelus(module: nn.Sequential) -> None:
     steps = [(name, step) for name, step in module.named_children() if type(step) is not nn.Identity]
     for (_, layer), (name, following) in pairwise(steps):
         if type(layer) is Packed and repr(following) == repr(nn.GELU()):

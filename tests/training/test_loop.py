@@ -251,3 +251,12 @@ def test_a_checkpoint_of_format_1_still_resumes(tmp_path, capsys):
     pd.testing.assert_frame_equal(fit_one_picture(resumed, tmp_path), expected, rtol=1e-4)
     assert "after step 3" in capsys.readouterr().out
     torch.testing.assert_close(resumed.state_dict(), unbroken.state_dict())
+
+
+def test_an_encoders_run_keeps_the_name_under_which_its_checkpoints_were_saved(tmp_path):
+    """A new child module, even one without weights, would rename every run and so start it anew."""
+    objective = AgeObjective(AgeNetwork(encoder()), Supervision())
+    for weight in objective.parameters():
+        torch.nn.init.constant_(weight, 0.125)
+    fit_one_picture(objective, tmp_path)
+    assert next(tmp_path.glob("*/checkpoint.pt")).parent.name == "87aa7310e1c9"
