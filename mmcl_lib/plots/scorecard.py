@@ -33,7 +33,7 @@ def as_markdown(card: pd.DataFrame, part: str) -> str:
 def plot_effects(card: pd.DataFrame) -> Figure:
     """The claims that were measured in years of error after fine-tuning, or in points of accuracy."""
     panels = {
-        "MMCL-GCN: years of MAE saved": card[
+        "MMCL-GCN, trained on ages: years of MAE saved": card[
             card.ours.str.endswith("(years)") & ~card.claim.str.contains("probe")
         ],
         "GENet: points of accuracy gained": card[card.ours.str.endswith("points")],
