@@ -47,7 +47,7 @@ def plot_effects(card: pd.DataFrame) -> Figure:
             ax.errorbar(middle, place, xerr=row.high - middle, fmt=marker, color=colour, markersize=5)
         ax.axvline(0, color="0.2", lw=1)
         ax.set_yticks(range(len(rows)), rows.claim.str.removesuffix(" (fine-tuned)"), fontsize=8)
-        ax.set(xlabel=f"{label}, with its 95% interval", ylim=(len(rows), -1))
+        ax.set(xlabel=f"{label} (95% interval)", ylim=(len(rows), -1))
     keys = [
         Line2D([], [], color=colour, marker=marker, label=name) for name, (colour, marker) in STYLES.items()
     ]
